@@ -1,0 +1,1 @@
+"""The `vloc` command: arguments and printing only."""

@@ -1,0 +1,81 @@
+"""The choices of `--features`: an extractor, its matcher and their measures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ros_vloc.errors import VlocError
+from ros_vloc.features import weights
+from ros_vloc.features.learned import Definition, LearnedExtractor, LearnedMatcher
+from ros_vloc.features.sift import SiftExtractor
+from ros_vloc.features.types import Extractor, Matcher
+from ros_vloc.runtime.choice import choose_runtime
+from ros_vloc.runtime.graph import Runtime
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    descriptor_length: int
+    #: The extractor takes images whose sides are multiples of this.
+    stride: int
+    #: Descriptors less alike than this are never taken for the same point.
+    least_similarity: float
+    #: The extractor's and the matcher's.
+    networks: tuple[Definition, ...] = ()
+    survives_turning: bool = False
+
+    @property
+    def weights_hash(self) -> str:
+        """Of what makes the descriptors: a map is of use only with the same."""
+        return self.networks[0].checkpoint.sha256 if self.networks else ""
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind(
+            "superpoint",
+            descriptor_length=256,
+            stride=8,
+            least_similarity=0.6,
+            networks=(
+                Definition("SuperPoint", weights.SUPERPOINT, threshold=0.002, quantisable=True),
+                Definition("SuperGlue", weights.SUPERGLUE, threshold=0.2),
+            ),
+        ),
+        Kind(
+            "aliked",
+            descriptor_length=128,
+            stride=32,
+            least_similarity=0.55,
+            networks=(
+                Definition("Aliked", weights.ALIKED, threshold=0.1),
+                Definition("LightGlue", weights.LIGHTGLUE, threshold=0.1),
+            ),
+        ),
+        Kind("sift", descriptor_length=128, stride=1, least_similarity=0.7, survives_turning=True),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Method:
+    kind: Kind
+    extract: Extractor
+    #: None where nearest neighbours are all there is.
+    match: Matcher | None
+    runtime: str
+
+
+def load_method(name: str, runtime: str | Runtime = "auto") -> Method:
+    if name not in KINDS:
+        raise VlocError(f"unknown features {name!r}; this version knows {', '.join(KINDS)}")
+    kind = KINDS[name]
+    if not kind.networks:
+        return Method(kind, SiftExtractor(), None, "opencv")
+    for network in kind.networks:
+        network.checkpoint.require()
+    chosen = choose_runtime(runtime) if isinstance(runtime, str) else runtime
+    extractor = LearnedExtractor(kind.networks[0], chosen)
+    return Method(kind, extractor, LearnedMatcher(kind.networks[1], extractor, chosen), chosen.name)

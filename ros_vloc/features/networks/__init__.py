@@ -1,0 +1,1 @@
+"""The networks, each defined once in torch. Importing any of them imports torch."""

@@ -1,0 +1,75 @@
+"""From a dense score map to its strongest peaks, with fixed shapes throughout."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def window_max(scores: Tensor, radius: int) -> Tensor:
+    """The maximum of a non-negative (H, W) map over a square round each pixel.
+
+    Shifted copies double the window at each step: CPUs run that several times faster than a
+    max-pool over one channel.
+    """
+    size = 2 * radius + 1
+    x = functional.pad(scores, (radius, radius, radius, radius))
+    covered = 1
+    while covered < size:
+        shift = min(covered, size - covered)
+        x = torch.maximum(
+            torch.maximum(x[:-shift, :-shift], x[shift:, :-shift]),
+            torch.maximum(x[:-shift, shift:], x[shift:, shift:]),
+        )
+        covered += shift
+    return x
+
+
+def suppress(scores: Tensor, radius: int, recoveries: int) -> Tensor:
+    """Zero all but local maxima. Each recovery round admits peaks that only a non-peak outshone."""
+    peaks = (scores >= window_max(scores, radius)).to(scores.dtype)
+    for _ in range(recoveries):
+        free = 1 - window_max(peaks, radius)
+        rest = scores * free
+        peaks = peaks + free * (rest >= window_max(rest, radius)).to(scores.dtype)
+    return scores * peaks
+
+
+def strongest(peaks: Tensor, count: int, border: int, spacing: int) -> tuple[Tensor, Tensor]:
+    """The scores and flat indices of the best `count` peaks away from the border.
+
+    Peaks are at least `spacing` apart, so each square of that side holds one at most, and only
+    the squares need ranking. `spacing` divides the map's sides.
+    """
+    height, width = int(peaks.shape[0]), int(peaks.shape[1])
+    inner = functional.pad(peaks[border:-border, border:-border], (border,) * 4)
+    rows = inner.reshape(height // spacing, spacing, width).amax(dim=1)
+    best = rows[:, 0::spacing]
+    for column in range(1, spacing):
+        best = torch.maximum(best, rows[:, column::spacing])
+    scores, squares = best.flatten().topk(min(count, height * width // spacing**2))
+    corners = pixel_positions(squares, width // spacing) * spacing
+    steps = torch.arange(spacing, device=peaks.device)
+    offsets = (steps[:, None] * width + steps).flatten()
+    members = (corners[:, 1] * width + corners[:, 0]).long()[:, None] + offsets
+    winners = inner.flatten()[members].argmax(dim=1, keepdim=True)
+    return scores, members.gather(1, winners)[:, 0]
+
+
+def pixel_positions(indices: Tensor, width: int) -> Tensor:
+    """(x, y) in float32. Exported integer division goes through floats, so it is spelt out."""
+    flat = indices.float()
+    y = torch.floor((flat + 0.5) / width)
+    return torch.stack([flat - y * width, y], dim=1)
+
+
+def neighbourhoods(scores: Tensor, indices: Tensor, radius: int) -> tuple[Tensor, Tensor]:
+    """The scores in a square round each flat index, and the square's (x, y) offsets."""
+    height, width = int(scores.shape[0]), int(scores.shape[1])
+    steps = range(-radius, radius + 1)
+    offsets = [(x, y) for y in steps for x in steps]
+    flat = torch.tensor([y * width + x for x, y in offsets], device=scores.device)
+    # Slots beyond the last real peak may point at the image's edge.
+    members = (indices[:, None] + flat).clamp(0, height * width - 1)
+    return scores.flatten()[members], torch.tensor(offsets, device=scores.device).float()

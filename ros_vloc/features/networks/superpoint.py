@@ -1,0 +1,73 @@
+"""SuperPoint (DeTone, Malisiewicz and Rabinovich, 2018) with a fixed number of keypoints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ros_vloc.features.networks.peaks import neighbourhoods, pixel_positions, strongest, suppress
+
+CELL = 8
+NMS_RADIUS = 3
+BORDER = 4
+
+
+class SuperPoint(nn.Module):
+    """(1, 1, H, W) in 0..1 to keypoints (K, 2), scores (K,) and descriptors (K, 256), best first.
+
+    Slots beyond the last peak have a score of 0.
+    """
+
+    def __init__(self, weights: Mapping[str, Tensor], max_keypoints: int, half: bool) -> None:
+        super().__init__()
+        self.max_keypoints = max_keypoints
+        self.dtype = torch.float16 if half else torch.float32
+        self.convolutions = nn.ModuleDict()
+        for name in sorted({key.split(".")[0] for key in weights}):
+            outputs, inputs, size, _ = weights[f"{name}.weight"].shape
+            layer = nn.Conv2d(inputs, outputs, size, padding=size // 2)
+            layer.load_state_dict({part: weights[f"{name}.{part}"] for part in ("weight", "bias")})
+            # Pooling belongs to the layer after it, so that it too runs on quantised values.
+            pooled = name in ("conv2a", "conv3a", "conv4a")
+            self.convolutions[name] = nn.Sequential(nn.MaxPool2d(2), layer) if pooled else layer
+        self.convolutions.to(self.dtype)
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        layer = self.convolutions
+        height, width = int(image.shape[2]), int(image.shape[3])
+        x = image.to(self.dtype)
+        for stage in "1234":
+            x = layer[f"conv{stage}b"](layer[f"conv{stage}a"](x).relu()).relu()
+        logits = layer["convPb"](layer["convPa"](x).relu()).float()
+        dense = layer["convDb"](layer["convDa"](x).relu()).float()
+
+        heat = functional.pixel_shuffle(logits.softmax(dim=1)[:, :-1], CELL).reshape(height, width)
+        peaks = suppress(heat, NMS_RADIUS, recoveries=RECOVERIES)
+        scores, indices = strongest(peaks, self.max_keypoints, BORDER, spacing=NMS_RADIUS + 1)
+        pixels = pixel_positions(indices, width)
+        # The heat is a distribution over the corner's position: its local mean beats its mode.
+        around, offsets = neighbourhoods(heat, indices, radius=SUBR)
+        shifts = (around[:, :, None] * offsets).sum(dim=1) / (around.sum(dim=1, keepdim=True) + 1e-9)
+        return pixels + shifts, scores, _describe(dense, pixels)
+
+import os
+RECOVERIES=int(os.environ.get('REC',2)); SUBR=int(os.environ.get('SUBR',2))
+
+def _describe(dense: Tensor, pixels: Tensor) -> Tensor:
+    """Blend the four cells round each pixel. Only those cells are normalised, not the whole map."""
+    _, depth, rows, columns = (int(size) for size in dense.shape)
+    cells = dense.permute(0, 2, 3, 1).reshape(rows * columns, depth)
+    last = pixels.new_tensor([columns - 1, rows - 1])
+    position = ((pixels - 3.5) / ((last + 1) * CELL - 4.5)).clamp(0, 1) * last
+    first = torch.minimum(position.floor(), last - 1)
+    across, down = (position - first).split(1, dim=1)
+    corner = (first[:, 1] * columns + first[:, 0]).long()
+    top_left, top_right, bottom_left, bottom_right = (
+        functional.normalize(cells[corner + step], dim=1) for step in (0, 1, columns, columns + 1)
+    )
+    top = top_left + across * (top_right - top_left)
+    bottom = bottom_left + across * (bottom_right - bottom_left)
+    return functional.normalize(top + down * (bottom - top), dim=1)

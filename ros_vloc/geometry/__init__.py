@@ -1,0 +1,1 @@
+"""Poses, cameras, the transform tree and pose solvers."""

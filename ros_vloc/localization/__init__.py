@@ -1,0 +1,1 @@
+"""From a frame to a verified pose, or a named reason for none."""

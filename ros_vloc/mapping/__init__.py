@@ -1,0 +1,1 @@
+"""From posed frames to keyframes, tracks and landmarks."""

@@ -1,0 +1,104 @@
+"""Do the given poses describe these images? If not, which usual mistake explains them best?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ros_vloc.errors import VlocError
+from ros_vloc.geometry.frame import SECOND
+from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
+from ros_vloc.geometry.two_view import depths, epipolar_errors, essential_matrix, parallax
+from ros_vloc.mapping.matching import Pair
+from ros_vloc.mapping.scene import Poses, Scene
+
+MAX_PAIRS = 120
+#: The typical pair's error, in degrees, beyond which the poses are no use even if nothing fits better.
+MAX_DEGREES = 1.0
+#: Errors below this are the keypoints' own.
+NOISE_DEGREES = 0.08
+#: A mistake is believed when undoing it leaves this share of the error.
+BETTER = 0.6
+CLOCK_OFFSETS = np.geomspace(0.02, 5, 28)
+
+_MISTAKES: dict[str, Callable[[Pose], Pose]] = {
+    "they are inverted: the map's pose in the camera, not the camera's in the map": Pose.inverse,
+    "they are of a body frame (x forward, z up), not of the optical frame (z forward, y down); "
+    "publish the transform from one to the other": lambda pose: pose @ BODY_FROM_OPTICAL,
+    "they are of the optical frame, yet were taken for the base's and moved again": (
+        lambda pose: pose @ BODY_FROM_OPTICAL.inverse()
+    ),
+    "their camera looks along -z with y up, as in OpenGL; the optical frame has z forward, y down": (
+        lambda pose: pose @ Pose(np.diag([1.0, -1, -1]))
+    ),
+    "their quaternions are in the order w, x, y, z, not x, y, z, w": (
+        lambda pose: Pose.from_values(pose.values()[[0, 1, 2, 4, 5, 6, 3]])
+    ),
+    "their quaternions are in the order x, y, z, w, but were read as w, x, y, z": (
+        lambda pose: Pose.from_values(pose.values()[[0, 1, 2, 6, 3, 4, 5]])
+    ),
+    "their rotations are inverted": lambda pose: Pose(pose.rotation.T, pose.translation),
+    "the camera is upside down, and they do not say so": lambda pose: pose @ Pose(np.diag([-1.0, -1, 1])),
+}
+
+
+def disagreement(scene: Scene, pair: Pair, first_from_second: Pose) -> float:
+    """In degrees: how far the pair's typical match is from any point before both cameras."""
+    rays = tuple(side[:: max(1, len(side) // 50)] for side in pair.rays(scene))
+    apart = parallax(first_from_second.rotation, *rays)
+    before = depths(first_from_second, *rays).min(axis=1) > 0
+    errors = np.where(before, epipolar_errors(essential_matrix(first_from_second), *rays), apart)
+    return float(np.degrees(np.median(errors)))
+
+
+def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
+    """Raise with the likely cause if the poses contradict these pairs of consecutive keyframes."""
+    pairs = [pair for pair in pairs if not scene.anchored[[pair.first, pair.second]].all()]
+    pairs = pairs[:: -(-len(pairs) // MAX_PAIRS) or 1]
+    if not pairs:
+        return
+
+    def error(pose_of: Callable[[int], Pose], chosen: Sequence[Pair] = pairs) -> float:
+        errors = [disagreement(scene, p, pose_of(p.first).inverse() @ pose_of(p.second)) for p in chosen]
+        # A mean, since some mistakes show only while the camera turns; capped, since some pairs are false.
+        return float(np.mean(np.minimum(errors, 3 * MAX_DEGREES)))
+
+    given = error(scene.given.__getitem__)
+    if given < NOISE_DEGREES:
+        return
+    few = pairs[:: -(-len(pairs) // 25)]
+    cause, pose_of = min(_corrections(scene), key=lambda entry: error(entry[1], few))
+    corrected = error(pose_of)
+    import os
+    if 'V' in os.environ: print('posecheck',given,corrected,cause)
+    if corrected > BETTER * given:
+        if given < MAX_DEGREES:
+            return
+        cause = (
+            "they may be from another recording, on another clock or of another frame, "
+            "or the calibration is wrong"
+        )
+    raise VlocError(f"the poses contradict the images by {given:.1f}° on average. Likely cause: {cause}")
+
+
+def _corrections(scene: Scene) -> Iterator[tuple[str, Callable[[int], Pose]]]:
+    for cause, undo in _MISTAKES.items():
+        yield cause, lambda index, undo=undo: undo(scene.given[index])  # type: ignore[misc]
+    for offset in (*CLOCK_OFFSETS, *-CLOCK_OFFSETS):
+        cause = f"a clock offset; the images fit the poses {abs(offset):.2g} s {'later' if offset > 0 else 'earlier'}"
+        yield cause, _shifted_in_time(scene, offset).__getitem__
+
+
+def _shifted_in_time(scene: Scene, seconds: float) -> Poses:
+    from ros_vloc.mapping.adjustment import stepped
+    from ros_vloc.mapping.priors import shifts_from
+
+    before, after, share = np.zeros((3, len(scene)))
+    for run in scene.runs:
+        times = (scene.stamps[run] - scene.stamps[run[0]]) / SECOND
+        place = np.interp(times + seconds, times, np.arange(len(run)))
+        before[run], after[run] = run[place.astype(int)], run[np.ceil(place).astype(int)]
+        share[run] = place % 1
+    start, end = (Poses(scene.given.rotations[rows], scene.given.positions[rows]) for rows in (before.astype(int), after.astype(int)))
+    return stepped(start, shifts_from(start, end) * share[:, None])

@@ -1,0 +1,99 @@
+"""From matches to landmarks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from ros_vloc.features.nearest import best_of_each
+from ros_vloc.geometry.camera import homogeneous
+from ros_vloc.mapping.matching import Pair
+from ros_vloc.mapping.scene import Poses, Scene
+from ros_vloc.mapping.tracks import Residuals, Tracks, point_system
+import os
+HYPOTHESES = 4
+#: A landmark's largest sigma, for one pixel of noise, as a share of its distance.
+MAX_RELATIVE_SIGMA = float(os.environ.get("MRS", 0.1))
+
+
+def triangulate(scene: Scene, poses: Poses, pairs: Sequence[Pair], pixels: float) -> Tracks:
+    """Landmarks whose keypoints are all within `pixels` of where they should be."""
+    matches = np.concatenate([np.empty((0, 2), int), *(pair.matches for pair in pairs)])
+    tracks = Tracks(np.empty((0, 3)), np.empty(0, int), np.empty(0, int))
+    # One false match joins two landmarks' tracks; the loser gets its turn in the next round.
+    for _ in range(3):
+        matches = matches[(tracks.landmark_of(scene)[matches] < 0).all(axis=1)]
+        if len(matches):
+            found = _consensus(scene, poses, matches, pixels)
+            tracks = tracks.joined(prune(scene, poses, refine_points(scene, poses, found), pixels))
+    return tracks
+
+
+def from_depth(scene: Scene, poses: Poses, tracks: Tracks) -> Tracks:
+    """Add a landmark for each keypoint that has a depth and no match."""
+    lone = np.flatnonzero((tracks.landmark_of(scene) < 0) & (scene.depths > 0))
+    points = poses.positions[scene.owners[lone]] + _directions(scene, poses, lone) * scene.depths[lone, None]
+    return tracks.joined(Tracks(points, lone, np.arange(len(lone))))
+
+
+def refine_points(scene: Scene, poses: Poses, tracks: Tracks, iterations: int = 3) -> Tracks:
+    for _ in range(iterations):
+        covariances, gradients = point_system(tracks, *Residuals(scene, poses, tracks, 1.0).weighted())
+        tracks = tracks.with_points(tracks.points - np.einsum("nij,nj->ni", covariances, gradients))
+    return tracks
+
+
+def prune(scene: Scene, poses: Poses, tracks: Tracks, pixels: float) -> Tracks:
+    """Drop keypoints that miss their landmark, and landmarks that the rest do not pin down."""
+    tracks = tracks.keep(Residuals(scene, poses, tracks, 1.0).ray_errors < pixels)
+    residuals = Residuals(scene, poses, tracks, 1.0)
+    covariances, _ = point_system(tracks, *residuals.weighted())
+    counts = tracks.sum(np.ones(len(tracks.keypoints)))
+    ranges = tracks.sum(np.linalg.norm(residuals.offsets, axis=1)) / counts
+    sharp = np.trace(covariances, axis1=1, axis2=2) < (MAX_RELATIVE_SIGMA * ranges) ** 2
+    return tracks.keep((sharp & (counts >= 2))[tracks.landmarks])
+
+
+def _directions(scene: Scene, poses: Poses, keypoints: np.ndarray) -> np.ndarray:
+    rotations = poses.rotations[scene.owners[keypoints]]
+    return np.asarray(np.einsum("nij,nj->ni", rotations, homogeneous(scene.rays[keypoints])))
+
+
+def _intersections(scene: Scene, poses: Poses, matches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A point on each match's first ray, by its depth or its partner; and how much to trust it."""
+    a, b = (_directions(scene, poses, matches[:, side]) for side in (0, 1))
+    origins = poses.positions[scene.owners[matches[:, 0]]]
+    baselines = poses.positions[scene.owners[matches[:, 1]]] - origins
+    normals = np.cross(a, b)
+    parallax = np.sum(normals**2, axis=1)
+    along = np.sum(np.cross(baselines, b) * normals, axis=1) / (parallax + 1e-18)
+    measured = scene.depths[matches[:, 0]]
+    along = np.where((measured > 0) & (parallax < 0.01), measured, along)
+    return origins + a * along[:, None], np.minimum(parallax + (measured > 0), 0.01)
+
+
+def _consensus(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -> Tracks:
+    """For each connected set of keypoints, the point that most of them agree with."""
+    keypoints, edges = np.unique(matches, return_inverse=True)
+    first, second = edges.reshape(-1, 2).T
+    graph = sparse.coo_matrix((np.ones(len(first), bool), (first, second)), (len(keypoints),) * 2)
+    count, labels = connected_components(graph, directed=False)
+    order = np.argsort(labels, kind="stable")
+    tracks = Tracks(np.zeros((count, 3)), keypoints[order], labels[order])
+
+    candidates, trust = _intersections(scene, poses, matches)
+    rng, best = np.random.default_rng(0), np.full(count, -1.0)
+    for _ in range(HYPOTHESES):
+        points = candidates[best_of_each(labels[first], trust * rng.random(len(trust)))]
+        errors = Residuals(scene, poses, tracks.with_points(points), 1.0).ray_errors
+        support = tracks.sum(np.maximum(0, 1 - (errors / (2 * pixels)) ** 2))
+        tracks = tracks.with_points(np.where((support > best)[:, None], points, tracks.points))
+        best = np.maximum(best, support)
+
+    errors = Residuals(scene, poses, tracks, 1.0).ray_errors
+    # A keyframe sees a landmark once at most.
+    single = best_of_each(tracks.landmarks.astype(np.int64) * len(scene) + scene.owners[tracks.keypoints], -errors)
+    return tracks.keep(single[errors[single] < 2 * pixels])

@@ -1,0 +1,1 @@
+"""Which keyframes look like this frame."""

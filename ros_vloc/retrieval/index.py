@@ -1,0 +1,63 @@
+"""Keyframes ranked by the likeness of their signatures to a query's."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import numpy as np
+
+from ros_vloc.errors import VlocError
+from ros_vloc.features.types import Features
+from ros_vloc.retrieval.vlad import SIGNATURE_LENGTH, Vocabulary, principal_axes, unit
+
+#: Larger maps are first searched by short sketches of their signatures.
+EXHAUSTIVE_LIMIT = 2000
+SKETCH_LENGTH = 192
+SHORTLIST = 400
+_BLOCK = 4096
+
+
+class Retriever(Protocol):
+    def rank(self, features: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest keyframes, best first, and their scores."""
+
+
+def top(scores: np.ndarray, count: int) -> np.ndarray:
+    best = np.argpartition(-scores, min(count, len(scores)) - 1)[:count]
+    return np.asarray(best[np.argsort(-scores[best], kind="stable")])
+
+
+def learn_sketch(signatures: np.ndarray) -> dict[str, np.ndarray]:
+    """The arrays that a large map's index needs; none for a small map."""
+    if len(signatures) <= EXHAUSTIVE_LIMIT:
+        return {}
+    sample = unit(signatures[:: -(-len(signatures) // 10_000)].astype(np.float32))
+    return {"vlad/sketch": principal_axes(sample, SKETCH_LENGTH)[0].astype(np.float16)}
+
+
+class SignatureIndex:
+    def __init__(self, vocabulary: Vocabulary, signatures: np.ndarray, sketch: np.ndarray | None = None) -> None:
+        expected = SIGNATURE_LENGTH, SKETCH_LENGTH
+        if signatures.shape[1] != SIGNATURE_LENGTH or (sketch is not None and sketch.shape != expected):
+            raise VlocError("the map's signatures are damaged")
+        self.vocabulary, self._signatures = vocabulary, signatures
+        self._sketch = None if sketch is None else sketch.astype(np.float32)
+        blocks = (signatures[start : start + _BLOCK] for start in range(0, len(signatures), _BLOCK))
+        self._rows = np.concatenate([self._shortened(block) for block in blocks])
+
+    def rank(self, features: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.search(self.vocabulary.signature(features.descriptors), count)
+
+    def search(self, signature: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        scores, keyframes = self._rows @ self._shortened(signature), np.arange(len(self._rows))
+        if self._sketch is not None:
+            keyframes = top(scores, max(SHORTLIST, count))
+            rows = self._signatures[keyframes].astype(np.float32)
+            lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows) + 1e-9)
+            scores = rows @ unit(signature.astype(np.float32)) / lengths
+        best = top(scores, count)
+        return keyframes[best], scores[best]
+
+    def _shortened(self, signatures: np.ndarray) -> np.ndarray:
+        rows = signatures.astype(np.float32)
+        return unit(rows if self._sketch is None else rows @ self._sketch)

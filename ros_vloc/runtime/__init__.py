@@ -1,0 +1,1 @@
+"""One small interface over TensorRT, torch on CUDA and OpenVINO."""

@@ -1,0 +1,31 @@
+"""Stamps, frame names and poses out of ROS messages, whether rclpy or rosbags made them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ros_vloc.errors import VlocError
+from ros_vloc.geometry.frame import SECOND
+from ros_vloc.geometry.pose import Pose
+
+
+def stamp_of(message: Any) -> int:
+    return int(message.header.stamp.sec) * SECOND + int(message.header.stamp.nanosec)
+
+
+def frame_name(name: str) -> str:
+    """ROS 1 allowed a leading slash."""
+    return name.strip().lstrip("/")
+
+
+def pose_of(message: Any) -> Pose:
+    """From TransformStamped, PoseStamped, PoseWithCovarianceStamped or Odometry."""
+    if hasattr(message, "transform"):
+        place, turn = message.transform.translation, message.transform.rotation
+    else:
+        pose = getattr(message.pose, "pose", message.pose)
+        place, turn = pose.position, pose.orientation
+    try:
+        return Pose.from_values([place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w])
+    except ValueError as error:
+        raise VlocError(f"a pose in {message.header.frame_id[:80]!r} is invalid: {error}") from error

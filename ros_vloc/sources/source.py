@@ -1,0 +1,85 @@
+"""What every recording offers: frames in order, and an account of those it could not give."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ros_vloc.errors import VlocError
+from ros_vloc.geometry.frame import SECOND, Frame
+from ros_vloc.settings import CameraSettings, FrameSettings
+
+DEPTH_TOLERANCE = SECOND // 40
+MAX_KINDS = 50
+
+
+class NoPosesError(VlocError):
+    """Poses were asked of a recording that has none."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to take from a recording. An empty name means: find it."""
+
+    image_topics: tuple[str, ...] = ()
+    info_topic: str = ""
+    depth_topic: str = ""
+    #: "tf", a topic or a file.
+    poses: str = ""
+    #: The frame whose poses a topic or file gives, if not the one that is assumed.
+    posed_frame: str = ""
+    wants_poses: bool = False
+    wants_depth: bool = False
+    camera: CameraSettings = field(default_factory=CameraSettings)
+    frames: FrameSettings = field(default_factory=FrameSettings)
+
+
+class Faults:
+    """Counts errors by kind, keeping the latest of each as its example."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+
+    def add(self, error: Exception | str) -> None:
+        kind = re.sub(r"[\d.]+", "", str(error))
+        if kind not in self._counts and len(self._counts) >= MAX_KINDS:
+            kind = ""
+        self._counts[kind] += 1
+        self._examples[kind] = str(error)
+
+    def __len__(self) -> int:
+        return sum(self._counts.values())
+
+    def lines(self) -> list[str]:
+        return [f"{count} x {self._examples[kind]}" for kind, count in self._counts.most_common(5)]
+
+
+class Source(ABC):
+    def __init__(self, path: Path, request: Request) -> None:
+        self.path, self.request = path, request
+        #: Why frames, or other messages, were left out.
+        self.skipped = Faults()
+        #: The frame that the poses are in.
+        self.map_frame = request.frames.map_frame
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """How many pictures there are, usable or not."""
+
+    @abstractmethod
+    def _frames(self) -> Iterator[Frame]: ...
+
+    def __iter__(self) -> Iterator[Frame]:
+        self.skipped = Faults()
+        empty = True
+        for frame in self._frames():
+            empty = False
+            yield frame
+        if empty:
+            causes = "; ".join(self.skipped.lines()[:2]) or "it holds no image"
+            raise VlocError(f"{self.path} has no usable frame: {causes}")

@@ -1,0 +1,101 @@
+"""What a map holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ros_vloc.features.types import Features
+from ros_vloc.geometry.camera import Camera
+from ros_vloc.geometry.pose import Pose
+
+
+@dataclass(frozen=True)
+class Header:
+    features: str
+    weights_hash: str
+    frame: str
+
+
+@dataclass(frozen=True, eq=False)
+class Keyframe:
+    recording: str
+    camera_name: str
+    stamp: int
+    #: At the size at which the features were found.
+    camera: Camera
+    #: map_from_camera as the recording gave it.
+    given_pose: Pose
+    features: Features
+    #: Metres for each keypoint; 0 for unknown.
+    depths: np.ndarray
+    #: A JPEG, or nothing.
+    thumbnail: bytes = b""
+    #: Whether the pose is settled by an earlier map, and may not be adjusted.
+    anchored: bool = False
+
+    @cached_property
+    def rays(self) -> np.ndarray:
+        return self.camera.rays(self.features.pixels)
+
+
+@dataclass(frozen=True)
+class Quality:
+    """How well the images and the given poses agreed. A fix's covariance starts from these."""
+
+    pixel_sigma: float = 1.0
+    #: Of the given poses about the adjusted ones, along each axis.
+    position_sigma: float = 0.0
+    degrees_sigma: float = 0.0
+    #: How far the adjustment moved the given poses.
+    median_shift: float = 0.0
+    largest_shift: float = 0.0
+    loops: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """What finishing works out from the keyframes."""
+
+    poses: list[Pose]
+    points: np.ndarray
+    covariances: np.ndarray
+    #: For each keyframe, each keypoint's row in `points`, or -1.
+    landmark_ids: list[np.ndarray]
+    quality: Quality
+    #: For retrieval: one row for each keyframe.
+    signatures: np.ndarray
+    #: The vocabulary, and whatever else was learned from the map.
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Landmarks:
+    """Landmarks as keyframes saw them: one may have several rows, each with its own descriptor."""
+
+    ids: np.ndarray
+    points: np.ndarray
+    covariances: np.ndarray
+    descriptors: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: np.ndarray) -> Landmarks:
+        return Landmarks(self.ids[rows], self.points[rows], self.covariances[rows], self.descriptors[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A keyframe of a finished map, with what it sees."""
+
+    index: int
+    keyframe: Keyframe
+    pose: Pose
+    #: The keypoints that have a landmark, in the order of `landmarks`.
+    keypoints: np.ndarray
+    landmarks: Landmarks
+    #: The keyframes that share most landmarks with this one, most first.
+    neighbours: np.ndarray

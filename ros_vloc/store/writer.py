@@ -1,0 +1,210 @@
+"""Writing maps so that nothing is lost: keyframes by commit, and finished maps by rename."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import sqlite_utils
+from scipy import sparse
+
+from ros_vloc.errors import VlocError
+from ros_vloc.store import schema
+from ros_vloc.store.reader import MapFile
+from ros_vloc.store.records import Header, Keyframe, Structure
+
+NEIGHBOURS = 20
+_INSERT_KEYFRAME = f"INSERT INTO keyframes VALUES (:{', :'.join(schema.TABLES['keyframes'])})"
+
+
+class MapWriter:
+    """The sole right to write one map. The system takes it back if the process dies."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._lock_path = self._beside(".lock")
+        self._draft: sqlite3.Connection | None = None
+        self.keyframes = 0
+        with _writing(self.path):
+            if self.path.is_dir():
+                raise VlocError(f"{self.path} is a folder; name the map's file")
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock = self._lock_path.open("a")
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # The last holder may have removed this very file since it was opened.
+                held = os.path.samestat(os.fstat(self._lock.fileno()), self._lock_path.stat())
+            except (BlockingIOError, FileNotFoundError):
+                held = False
+        if not held:
+            self._lock.close()
+            raise VlocError(f"another process is writing {self.path}")
+        #: Where keyframes gather. A map that is being replaced stays whole until the new one is.
+        self.draft_path = self._beside(".unfinished")
+
+    def __enter__(self) -> MapWriter:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._close_draft()
+        if not self._lock.closed:
+            self._lock_path.unlink(missing_ok=True)
+            self._lock.close()
+
+    def refuse_existing(self, option: str = "--overwrite") -> None:
+        for path in (self.path, self.draft_path):
+            if path.exists():
+                raise VlocError(f"{path} exists; choose another name, or replace it with {option}")
+
+    def start(self, header: Header, keyframes: Iterable[Keyframe] = ()) -> None:
+        """Begin a draft, with these keyframes in it."""
+        self._close_draft()
+        if not self.path.exists():
+            self.draft_path = self.path
+        with self._new_file(self.draft_path, header) as database:
+            self.keyframes = _insert_keyframes(database, keyframes)
+        self._open_draft()
+
+    def resume(self) -> None:
+        """Take up the draft that a mapper left, undoing any commit that it was killed in."""
+        if not self.draft_path.exists():
+            self.draft_path = self.path
+        if self._journal(self.draft_path).exists():
+            self._open_draft()
+        with MapFile(self.draft_path) as draft:
+            self.keyframes = len(draft)
+
+    def add(self, keyframe: Keyframe) -> None:
+        """When this returns, the keyframe is on the disk."""
+        assert self._draft
+        with _writing(self.path), self._draft:
+            self._draft.execute(_INSERT_KEYFRAME, schema.keyframe_row(self.keyframes, keyframe))
+        self.keyframes += 1
+
+    def discard_draft(self) -> None:
+        self._close_draft()
+        self.draft_path.unlink(missing_ok=True)
+
+    def finish(self, header: Header, keyframes: Iterable[Keyframe], structure: Structure) -> None:
+        """Put a finished map in place, all at once. Those who have the old one open keep it."""
+        with self._new_file(self.path, header) as database:
+            _insert_keyframes(database, keyframes)
+            _insert_structure(database, structure)
+        if self._draft or self.keyframes:
+            self._close_draft()
+            if self.draft_path != self.path:
+                self.draft_path.unlink(missing_ok=True)
+
+    def _beside(self, suffix: str) -> Path:
+        return self.path.with_name(self.path.name + suffix)
+
+    @staticmethod
+    def _journal(path: Path) -> Path:
+        return path.with_name(f"{path.name}-journal")
+
+    def _open_draft(self) -> None:
+        with _writing(self.path):
+            self._draft = sqlite3.connect(self.draft_path, timeout=30, check_same_thread=False)
+            self._draft.execute("PRAGMA synchronous = EXTRA")
+            self._draft.execute("SELECT count(*) FROM meta").fetchall()
+
+    def _close_draft(self) -> None:
+        if self._draft:
+            self._draft.close()
+            self._draft = None
+
+    @contextmanager
+    def _new_file(self, target: Path, header: Header) -> Iterator[sqlite3.Connection]:
+        scratch = self._beside(".scratch")
+        with _writing(self.path):
+            scratch.unlink(missing_ok=True)
+            try:
+                with closing(sqlite3.connect(scratch)) as database:
+                    database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
+                    _create_tables(database, header)
+                    yield database
+                    database.commit()
+                _sync(scratch)
+                # SQLite would play an old file's journal into the new one.
+                self._journal(target).unlink(missing_ok=True)
+                scratch.replace(target)
+                _sync(target.parent)
+            finally:
+                scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise VlocError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _create_tables(connection: sqlite3.Connection, header: Header) -> None:
+    connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
+    database = sqlite_utils.Database(connection, execute_plugins=False)
+    for name, columns in schema.TABLES.items():
+        database.create_table(name, dict(columns), pk=next(iter(columns)), not_null=set(columns))
+    connection.execute("INSERT INTO meta VALUES ('header', ?)", (json.dumps(asdict(header)),))
+
+
+def _insert_keyframes(database: sqlite3.Connection, keyframes: Iterable[Keyframe]) -> int:
+    rows = (schema.keyframe_row(index, keyframe) for index, keyframe in enumerate(keyframes))
+    return max(0, database.executemany(_INSERT_KEYFRAME, rows).rowcount)
+
+
+def _insert_structure(database: sqlite3.Connection, structure: Structure) -> None:
+    landmarks = np.zeros(len(structure.points), schema.LANDMARK)
+    landmarks["point"] = structure.points
+    landmarks["covariance"] = structure.covariances[(slice(None), *schema.UPPER_TRIANGLE)]
+    placements = zip(structure.poses, _neighbours(structure), structure.landmark_ids, strict=True)
+    database.executemany(
+        "INSERT INTO placements VALUES (?, ?, ?, ?)",
+        (
+            (index, schema.pack_pose(pose), near.astype("<i4").tobytes(), ids.astype("<i4").tobytes())
+            for index, (pose, near, ids) in enumerate(placements)
+        ),
+    )
+    for table, rows in (("signatures", structure.signatures), ("landmarks", landmarks)):
+        blobs = enumerate(row.tobytes() for row in rows)
+        database.executemany(f"INSERT INTO {table} VALUES (?, ?)", blobs)
+    arrays = ((name, schema.pack_array(array)) for name, array in structure.arrays.items())
+    database.executemany("INSERT INTO arrays VALUES (?, ?)", arrays)
+    database.execute("INSERT INTO meta VALUES ('quality', ?)", (json.dumps(asdict(structure.quality)),))
+
+
+def covisibility(landmark_ids: list[np.ndarray], landmarks: int) -> sparse.csr_matrix:
+    """How many landmarks each two keyframes share; the diagonal is each one's own count."""
+    seen = [ids[ids >= 0] for ids in landmark_ids]
+    starts = np.cumsum([0, *map(len, seen)])
+    sees = sparse.csr_matrix(
+        (np.ones(starts[-1], np.int32), np.concatenate(seen), starts), (len(seen), landmarks)
+    )
+    return sparse.csr_matrix(sees @ sees.T)
+
+
+def _neighbours(structure: Structure) -> Iterator[np.ndarray]:
+    shared = covisibility(structure.landmark_ids, len(structure.points))
+    for index, (start, end) in enumerate(zip(shared.indptr[:-1], shared.indptr[1:], strict=True)):
+        others = shared.indices[start:end][np.argsort(-shared.data[start:end], kind="stable")]
+        yield others[others != index][:NEIGHBOURS]
