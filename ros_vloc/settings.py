@@ -75,3 +75,6 @@ class MappingSettings(Settings):
 @dataclass(frozen=True)
 class LocalizationSettings(Settings):
     cold: bool = setting(False, "Treat each frame alone: no tracking, and no memory.")
+    planar: bool = setting(False, "For ground robots: estimate x, y and heading only.")
+    max_coast_time: float = setting(10.0, "Seconds on odometry alone, after which the state is lost.")
+    max_coast_sigma: float = setting(0.3, "Metres of position sigma, beyond which the state is lost.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ros_vloc.features.types import Features
+from ros_vloc.features.types import Features, unit
 
 MAX_KEYPOINTS = 1500
 #: OpenCV doubles the image first, in a way that shifts every keypoint by this much.
@@ -25,8 +25,7 @@ class SiftExtractor:
         # RootSIFT, less its mean: unrelated descriptors then score near zero, as learned ones do.
         roots = np.sqrt(histograms)
         roots -= roots.mean(axis=1, keepdims=True)
-        roots /= np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1e-9)
         # A corner with two orientations is one piece of evidence, not two.
         distinct = np.unique(pixels, axis=0, return_index=True)[1]
         order = distinct[np.argsort(-scores[distinct], kind="stable")]
-        return Features(pixels - _DOUBLING_SHIFT, scores, roots, size)[order]
+        return Features(pixels - _DOUBLING_SHIFT, scores, unit(roots), size)[order]

@@ -27,6 +27,12 @@ class Features:
         return Features(self.pixels[rows], self.scores[rows], self.descriptors[rows], self.size)
 
 
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Each vector along the last axis at length 1, or 0 if it was."""
+    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
+    return np.asarray(vectors / np.maximum(lengths, 1e-9))
+
+
 class Extractor(Protocol):
     def __call__(self, image: np.ndarray) -> Features:
         """Find features in an 8-bit grey image whose sides are multiples of the method's stride."""

@@ -1,4 +1,4 @@
-"""The picture that an extractor is shown: a frame scaled, turned, mirrored and brightened."""
+"""The picture that an extractor is shown, and the rays through what it finds."""
 
 from __future__ import annotations
 
@@ -19,29 +19,15 @@ MASK_MARGIN = 4
 
 
 @dataclass(frozen=True)
-class View:
-    scale: float = 1.0
-    #: Degrees anticlockwise.
-    turn: float = 0.0
-    mirrored: bool = False
-
-    def size(self, camera: Camera, stride: int) -> tuple[int, int]:
-        width, height = (
-            max(MIN_SIDE, round(side * self.scale / stride) * stride) for side in camera.size
-        )
-        return (height, width) if round(self.turn / 90) % 2 else (width, height)
-
-
-@dataclass(frozen=True)
 class Sighting:
-    """A view's features, and the ray through each."""
+    """A frame's features at one scale."""
 
-    #: In the view's own pixels.
+    #: In the scaled picture's pixels.
     features: Features
     #: The same keypoints in the frame's pixels.
     pixels: np.ndarray
     rays: np.ndarray
-    #: How far each ray moves for one of the view's pixels.
+    #: How far each ray moves for one of the scaled picture's pixels.
     pixel_sizes: np.ndarray
 
     def __len__(self) -> int:
@@ -53,17 +39,20 @@ def full_scale(camera: Camera) -> float:
     return min(1.0, math.sqrt(MAX_PIXELS / (camera.width * camera.height)))
 
 
-def observe(frame: Frame, view: View, method: Method) -> Sighting:
-    picture, frame_from_view = _render(frame, view, method.kind.stride)
-    features = method.extract(brighten(picture))
-    pixels = features.pixels @ frame_from_view[:, :2].T + frame_from_view[:, 2]
-    usable = unmasked(frame, pixels, margin=MASK_MARGIN / view.scale)
-    if view.mirrored:  # the rays of the camera that this would be if its image were mirrored
-        pixels[:, 0] = frame.camera.width - 1 - pixels[:, 0]
+def scaled_size(camera: Camera, scale: float, stride: int) -> tuple[int, int]:
+    width, height = (max(MIN_SIDE, round(side * scale / stride) * stride) for side in camera.size)
+    return width, height
+
+
+def observe(frame: Frame, scale: float, method: Method) -> Sighting:
+    size = scaled_size(frame.camera, scale, method.kind.stride)
+    features = method.extract(brighten(resize(frame.image, size)))
+    pixels = (features.pixels + 0.5) * np.divide(frame.camera.size, size) - 0.5
     rays = frame.camera.rays(pixels)
-    usable &= np.isfinite(rays[:, 0])
-    rays = rays[usable]
-    return Sighting(features[usable], pixels[usable], rays, frame.camera.pixel_sizes(rays) / view.scale)
+    usable = unmasked(frame, pixels, margin=MASK_MARGIN / scale) & np.isfinite(rays[:, 0])
+    if not usable.all():
+        features, pixels, rays = features[usable], pixels[usable], rays[usable]
+    return Sighting(features, pixels, rays, frame.camera.pixel_sizes(rays) / scale)
 
 
 def unmasked(frame: Frame, pixels: np.ndarray, margin: float) -> np.ndarray:
@@ -78,7 +67,7 @@ def unmasked(frame: Frame, pixels: np.ndarray, margin: float) -> np.ndarray:
 
 
 def brighten(picture: np.ndarray) -> np.ndarray:
-    """Detectors have fixed thresholds, so a dark picture is raised to use half the range."""
+    """Detectors have fixed thresholds, so a dark picture is raised to use most of the range."""
     sample = picture[::8, ::8].ravel()
     rank = len(sample) * 99 // 100
     bright = max(int(np.partition(sample, rank)[rank]), 16)
@@ -91,20 +80,3 @@ def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         half = max(size[0], image.shape[1] // 2), max(size[1], image.shape[0] // 2)
         image = cv2.resize(image, half, interpolation=cv2.INTER_LINEAR)
     return image if image.shape[::-1] == size else cv2.resize(image, size)
-
-
-def _render(frame: Frame, view: View, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """The view's picture, and the 2x3 map from its pixels to the frame's."""
-    upright, size = View(view.scale).size(frame.camera, stride), view.size(frame.camera, stride)
-    picture = resize(frame.image, upright)
-    stretch = np.divide(frame.camera.size, upright)
-    frame_from_view = np.c_[np.diag(stretch), (stretch - 1) / 2]
-    if view.turn or view.mirrored:
-        cosine, sine = math.cos(math.radians(view.turn)), math.sin(math.radians(view.turn))
-        linear = np.array([[cosine, -sine], [sine, cosine]]) * (-1 if view.mirrored else 1, 1)
-        shift = np.subtract(upright, 1) / 2 - linear @ np.subtract(size, 1) / 2
-        upright_from_view = np.c_[linear, shift]
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        picture = cv2.warpAffine(picture, upright_from_view, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
-        frame_from_view = frame_from_view @ np.r_[upright_from_view, [[0, 0, 1]]]
-    return picture, frame_from_view

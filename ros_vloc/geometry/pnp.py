@@ -87,6 +87,8 @@ class Reprojection:
         first = np.sqrt(spread[:, 0, 0] + seen.sigmas**2)
         shared = spread[:, 0, 1] / first
         second = np.sqrt(np.maximum(spread[:, 1, 1] - shared**2, 0) + seen.sigmas**2)
+        #: The area that each point may land in, over the area of its ray's own noise.
+        self.vagueness = first * second / seen.sigmas**2
         self._whitening = np.zeros((len(seen), 2, 2))
         self._whitening[:, 0, 0] = 1 / first
         self._whitening[:, 1, 0] = -shared / (first * second)
@@ -106,10 +108,19 @@ class Reprojection:
                 break
         return pose
 
-    def covariance(self, pose: Pose) -> np.ndarray:
-        """As if every error were independent and of the stated size."""
-        jacobian, _ = self._linearise(pose)
-        return np.linalg.inv(_damped(jacobian.T @ jacobian))
+    def covariances(self, pose: Pose, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pose's covariance, twice over.
+
+        First as if all errors were independent and of the stated size. Then by how far the pose
+        moves when each group of points is left out (a jackknife), which shows errors they share.
+        """
+        jacobian, residuals = self._linearise(pose)
+        members = np.repeat(groups, 2) == np.unique(groups)[:, None]
+        parts = (members[:, None, :] * jacobian.T) @ np.c_[jacobian, residuals]
+        information = _damped(jacobian.T @ jacobian)
+        # A group that alone fixes a direction is not quite left out, or the pose would fly off.
+        moves = np.linalg.solve(information - 0.9 * parts[:, :, :6], parts[:, :, 6:])[:, :, 0]
+        return np.linalg.inv(information), moves.T @ moves
 
     def focal_error(self, pose: Pose) -> tuple[float, float]:
         """By what share the focal length would change if it were free, and that share's sigma."""

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
-from scipy.spatial.transform import Rotation
 
 from ros_vloc.mapping.priors import Prior
-from ros_vloc.mapping.scene import Poses, Scene
+from ros_vloc.mapping.scene import Poses, Scene, block_rows
 from ros_vloc.mapping.tracks import Residuals, Tracks, point_system
 from ros_vloc.mapping.triangulation import refine_points
 
@@ -24,18 +24,7 @@ class Adjusted:
     pixel_sigma: float
 
 
-def block_diagonal(blocks: np.ndarray) -> sparse.bsr_matrix:
-    count, rows, columns = blocks.shape
-    layout = blocks, np.arange(count), np.arange(count + 1)
-    return sparse.bsr_matrix(layout, shape=(count * rows, count * columns))
-
-
-def stepped(poses: Poses, steps: np.ndarray) -> Poses:
-    turns = Rotation.from_rotvec(steps[:, 3:]).as_matrix()
-    return Poses(turns @ poses.rotations, poses.positions + steps[:, :3])
-
-
-def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: int) -> Adjusted:
+def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: Iterable[int]) -> Adjusted:
     """Gauss-Newton on the poses, with the landmarks eliminated (the Schur complement).
 
     How far to trust the keypoints and the given poses is estimated along the way, so good poses
@@ -48,7 +37,7 @@ def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: int) -> Adju
     by_keyframe = sparse.csr_matrix((np.ones(len(owners)), (owners, np.arange(len(owners)))), (len(scene), len(owners)))
     layout = owners, np.append(tracks.starts, len(owners))
     shape = 3 * len(tracks.points), 6 * len(scene)
-    for _ in range(iterations):
+    for _ in iterations:
         residuals = Residuals(scene, poses, tracks, pixel_sigma)
         errors, of_point = residuals.weighted()
         of_pose = residuals.of_pose(of_point)
@@ -57,20 +46,20 @@ def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: int) -> Adju
         coupling = sparse.bsr_matrix((blocks, *layout), shape=shape)
         solved = sparse.bsr_matrix((covariances[tracks.landmarks] @ blocks, *layout), shape=shape)
         own = by_keyframe @ (of_pose.transpose(0, 2, 1) @ of_pose).reshape(-1, 36)
-        information = block_diagonal(own.reshape(-1, 6, 6)) - coupling.T @ solved
+        information = block_rows(own.reshape(-1, 6, 6), np.arange(len(scene)), len(scene)) - coupling.T @ solved
         gradient = (by_keyframe @ np.einsum("nij,ni->nj", of_pose, errors)).ravel()
         gradient -= solved.T @ point_gradients.ravel()
 
-        steps = solve_with_prior(scene, poses, information, gradient, prior)
+        steps = solve_with_prior(scene, poses, information * prior.image_weight, gradient * prior.image_weight, prior)
         shifts = np.einsum("nij,nj->ni", covariances, point_gradients) + (solved @ steps.ravel()).reshape(-1, 3)
-        poses = stepped(poses, steps)
+        poses = poses.moved(steps)
         tracks = refine_points(scene, poses, tracks.with_points(tracks.points - shifts), iterations=1)
         pixel_sigma = _pixel_sigma(scene, poses, tracks)
     return Adjusted(poses, tracks, pixel_sigma)
 
 
 def solve_with_prior(
-    scene: Scene, poses: Poses, information: sparse.spmatrix, gradient: np.ndarray, prior: Prior
+    scene: Scene, poses: Poses, information: sparse.spmatrix, gradient: np.ndarray, prior: Prior, learn: bool = True
 ) -> np.ndarray:
     """Each keyframe's step, given the normal equations of what the images say."""
     jacobian, errors = prior.linearise(poses)
@@ -84,7 +73,8 @@ def solve_with_prior(
         return answer
 
     steps = -solve(gradient + jacobian.T @ errors)
-    prior.learn(jacobian, errors + jacobian @ steps, solve)
+    if learn:
+        prior.learn(jacobian, errors + jacobian @ steps, solve)
     return steps.reshape(-1, 6)
 
 

@@ -20,8 +20,10 @@ STILL_METRES, STILL_DEGREES = 0.01, 1.0
 MIN_SHIFT = 0.06
 #: or this little of the last one can still be followed.
 MIN_OVERLAP = 0.7
+#: or the camera has gone this far, since repeated shelves or windows can look as if it had not.
+FAR_METRES = 1.0
 #: A frame is blurred when its sharpness is below this share of the recent frames'.
-MIN_SHARPNESS = 0.5
+MIN_SHARPNESS = 0.4
 RECENT_FRAMES = 15
 
 
@@ -49,15 +51,14 @@ class KeyframePicker:
         self._sharpness: deque[float] = deque(maxlen=RECENT_FRAMES)
 
     def judge(self, frame: Frame, pose: Pose) -> Verdict:
-        if self._last:
-            metres, degrees = self._last.pose.distance_to(pose)
-            if metres < STILL_METRES and degrees < STILL_DEGREES:
-                return Verdict.STILL
+        metres, degrees = self._last.pose.distance_to(pose) if self._last else (np.inf, np.inf)
+        if metres < STILL_METRES and degrees < STILL_DEGREES:
+            return Verdict.STILL
         usual = np.median(self._sharpness) if self._sharpness else 0
         self._sharpness.append(sharpness(frame.image))
         if self._sharpness[-1] < MIN_SHARPNESS * usual:
             return Verdict.BLURRED
-        if self._last and _overlaps(self._last, preview(frame.image)):
+        if self._last and metres < FAR_METRES and _overlaps(self._last, preview(frame.image)):
             return Verdict.OVERLAPPING
         return Verdict.KEYFRAME
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method
-from ros_vloc.features.views import View, full_scale, observe
+from ros_vloc.features.views import full_scale, observe
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.mapping.keyframes import KeyframePicker, Verdict, preview
 from ros_vloc.mapping.reconstruction import reconstruct
@@ -51,7 +51,7 @@ class Mapper:
             return Verdict.NO_POSE
         if (verdict := picker.judge(frame, pose)) is not Verdict.KEYFRAME:
             return verdict
-        sighting = observe(frame, View(full_scale(frame.camera)), self._method)
+        sighting = observe(frame, full_scale(frame.camera), self._method)
         if len(sighting) < MIN_KEYPOINTS:
             return Verdict.FEATURELESS
         thumbnail = b""

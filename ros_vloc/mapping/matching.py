@@ -24,8 +24,9 @@ class Pair:
     second: int
     #: (M, 2) keypoint numbers in the scene.
     matches: np.ndarray
-    #: What the matches alone say of the two views, where they were checked by it.
-    essential: np.ndarray | None = None
+
+    def reversed(self) -> Pair:
+        return Pair(self.second, self.first, self.matches[:, ::-1])
 
     def rays(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
         return scene.rays[self.matches[:, 0]], scene.rays[self.matches[:, 1]]
@@ -44,7 +45,7 @@ def match_freely(scene: Scene, first: int, second: int, least: float) -> Pair | 
         return None
     kept = matches[epipolar_errors(essential, *rays) < threshold]
     enough = len(kept) >= max(MIN_PAIR_MATCHES, len(matches) / 3)
-    return Pair(first, second, kept, essential) if enough else None
+    return Pair(first, second, kept) if enough else None
 
 
 def match_guided(scene: Scene, poses: Poses, first: int, second: int, least: float) -> Pair | None:

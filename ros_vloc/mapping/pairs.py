@@ -6,11 +6,14 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.geometry.camera import dehomogenise
+from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
+from ros_vloc.retrieval.index import SignatureIndex
 import os
 NEARBY = 64
-OVERLAPPING_PAIRS = int(os.environ.get("OP", 6))
+ALIKE_PAIRS = 2
+OVERLAPPING_PAIRS = int(os.environ.get("OP", 10))
 MIN_OVERLAP = 0.15
 MAX_VIEW_CHANGE = np.radians(50)
 #: The angle between two views of a point that best trades depth accuracy for ease of matching.
@@ -19,7 +22,7 @@ BEST_PARALLAX = np.radians(8)
 Couple = tuple[int, int]
 
 
-def consecutive_pairs(scene: Scene) -> set[Couple]:
+def consecutive(scene: Scene) -> set[Couple]:
     return {
         (int(first), int(second))
         for run in scene.runs
@@ -28,7 +31,20 @@ def consecutive_pairs(scene: Scene) -> set[Couple]:
     }
 
 
-def nearest_pairs(scene: Scene, poses: Poses) -> set[Couple]:
+def alike(index: SignatureIndex, signatures: np.ndarray, known: set[Couple]) -> set[Couple]:
+    """Each keyframe with those that look most like it, wherever their poses say they are."""
+    couples = set()
+    for own, signature in enumerate(signatures):
+        others = [_couple(own, other) for other in index.search(signature, 12)[0] if abs(other - own) > 4]
+        couples |= {*[other for other in others if other not in known][:ALIKE_PAIRS]}
+    return couples
+
+
+def couple(pair: Pair) -> Couple:
+    return _couple(pair.first, pair.second)
+
+
+def nearest(poses: Poses) -> set[Couple]:
     """Each keyframe with the nearest that looks the same way: another camera's, or a revisit."""
     couples = set()
     for index, near in enumerate(_nearby(poses)):
@@ -37,7 +53,7 @@ def nearest_pairs(scene: Scene, poses: Poses) -> set[Couple]:
     return couples
 
 
-def overlapping_pairs(scene: Scene, poses: Poses, tracks: Tracks) -> set[Couple]:
+def overlapping(scene: Scene, poses: Poses, tracks: Tracks) -> set[Couple]:
     """Each keyframe with those that should see its landmarks best."""
     landmark_of = tracks.landmark_of(scene)
     couples = set()

@@ -12,6 +12,7 @@ from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
 from ros_vloc.geometry.two_view import depths, epipolar_errors, essential_matrix, parallax
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
+from ros_vloc.mapping.tracks import Tracks
 
 MAX_PAIRS = 120
 #: The typical pair's error, in degrees, beyond which the poses are no use even if nothing fits better.
@@ -20,6 +21,9 @@ MAX_DEGREES = 1.0
 NOISE_DEGREES = 0.08
 #: A mistake is believed when undoing it leaves this share of the error.
 BETTER = 0.6
+MIN_LANDMARKS = 50
+#: The least share of the keypoints that must get a landmark.
+MIN_PLACED = 0.05
 CLOCK_OFFSETS = np.geomspace(0.02, 5, 28)
 
 _MISTAKES: dict[str, Callable[[Pose], Pose]] = {
@@ -91,14 +95,44 @@ def _corrections(scene: Scene) -> Iterator[tuple[str, Callable[[int], Pose]]]:
 
 
 def _shifted_in_time(scene: Scene, seconds: float) -> Poses:
-    from ros_vloc.mapping.adjustment import stepped
-    from ros_vloc.mapping.priors import shifts_from
-
-    before, after, share = np.zeros((3, len(scene)))
+    before, after = np.zeros((2, len(scene)), int)
+    shares = np.zeros(len(scene))
     for run in scene.runs:
         times = (scene.stamps[run] - scene.stamps[run[0]]) / SECOND
-        place = np.interp(times + seconds, times, np.arange(len(run)))
-        before[run], after[run] = run[place.astype(int)], run[np.ceil(place).astype(int)]
-        share[run] = place % 1
-    start, end = (Poses(scene.given.rotations[rows], scene.given.positions[rows]) for rows in (before.astype(int), after.astype(int)))
-    return stepped(start, shifts_from(start, end) * share[:, None])
+        places = np.interp(times + seconds, times, np.arange(len(run)))
+        before[run], after[run] = run[places.astype(int)], run[np.ceil(places).astype(int)]
+        shares[run] = places % 1
+    start = scene.given.rows(before)
+    return start.moved(start.steps_to(scene.given.rows(after)) * shares[:, None])
+
+
+def check_depths(scene: Scene, pairs: Sequence[Pair]) -> None:
+    """Raise if the depth images and the poses are not in the same units."""
+    ratios = [np.empty(0)]
+    for pair in pairs[:: -(-len(pairs) // MAX_PAIRS) or 1]:
+        relative, rays = scene.given.between(pair.first, pair.second), pair.rays(scene)
+        measured = scene.depths[pair.matches[:, 0]]
+        usable = (measured > 0) & (parallax(relative.rotation, *rays) > np.radians(2))
+        ratios.append(depths(relative, *rays)[usable, 0] / measured[usable])
+    ratio = np.concatenate(ratios)
+    if len(ratio) >= MIN_LANDMARKS and not 0.8 < np.median(ratio) < 1.25:
+        raise VlocError(
+            f"the poses make the scene {np.median(ratio):.3g} times as far as the depth images do. "
+            "Likely cause: one of them is not in metres; if it is the depth, map without it"
+        )
+
+
+def check_landmarks(scene: Scene, tracks: Tracks, matched: bool) -> None:
+    """Raise if too little of what the keyframes saw could be placed."""
+    if len(tracks.points) >= MIN_LANDMARKS and len(tracks.keypoints) >= MIN_PLACED * len(scene.rays):
+        return
+    extent = np.linalg.norm(np.ptp(scene.given.positions, axis=0))
+    cause = (
+        f"no parallax: the camera moved within {extent:.2f} m, which is too little for what it saw. "
+        "Drive or carry it sideways as well as turning it, or record depth"
+    )
+    if not matched and extent > 0.3:
+        cause = "the keyframes do not overlap, or have too little texture"
+    raise VlocError(
+        f"only {len(tracks.points)} landmarks could be placed from {len(scene)} keyframes. Likely cause: {cause}"
+    )

@@ -3,79 +3,93 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Kind
+from ros_vloc.mapping import pairs as choose
 from ros_vloc.mapping.adjustment import Adjusted, adjust
+from ros_vloc.mapping.loops import MIN_LOOPS, close_loops, measure_links
 from ros_vloc.mapping.matching import Pair, match_freely, match_guided
-from ros_vloc.mapping.pairs import Couple, consecutive_pairs, nearest_pairs, overlapping_pairs
-from ros_vloc.mapping.pose_check import MAX_DEGREES, check_poses, disagreement
-from ros_vloc.mapping.priors import Prior, shifts_from
+from ros_vloc.mapping.pose_check import MAX_DEGREES, check_depths, check_landmarks, check_poses, disagreement
+from ros_vloc.mapping.priors import PLACE_SIGMAS, Prior
 from ros_vloc.mapping.scene import Keyframes, Scene
-from ros_vloc.mapping.tracks import Residuals, point_system
+from ros_vloc.mapping.tracks import Residuals
 from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
+from ros_vloc.parallel import in_parallel
 from ros_vloc.progress import Progress, silent
-from ros_vloc.retrieval.index import learn_sketch
-from ros_vloc.retrieval.vlad import Vocabulary
+from ros_vloc.retrieval.index import SignatureIndex, index_images
 from ros_vloc.store.records import Quality, Structure
-import os
-MIN_LANDMARKS = 50
-VOCABULARY_KEYFRAMES = 200
-VOCABULARY_DESCRIPTORS = 30_000
+
 #: How far a keypoint may miss its landmark, before and after the poses are adjusted.
-ROUGH_PIXELS, FINE_PIXELS = 12.0, float(os.environ.get('FP',3.0))
+ROUGH_PIXELS, FINE_PIXELS = 12.0, 3.0
 
 
+@threadpool_limits.wrap(limits=1, user_api="blas")  # the cores go to whole pairs instead
 def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -> Structure:
     if not len(keyframes):
         raise VlocError("there are no keyframes to make a map of")
     scene = Scene(keyframes)
+    signatures, arrays = index_images(lambda index: keyframes[index].features, len(keyframes))
 
-    def match(couples: Iterable[Couple], task: str, how: Callable[[int, int], Pair | None]) -> list[Pair]:
-        return [pair for couple in progress(sorted(couples), task) if (pair := how(*couple))]
+    def match(couples: Iterable[choose.Couple], task: str, how: Callable[..., Pair | None]) -> list[Pair]:
+        found = in_parallel(lambda couple: how(*couple, kind.least_similarity), progress(sorted(couples), task))
+        return [pair for pair in found if pair]
 
-    def freely(first: int, second: int) -> Pair | None:
-        return match_freely(scene, first, second, kind.least_similarity)
-
-    consecutive = consecutive_pairs(scene)
-    pairs = match(consecutive, "checking the poses", freely)
+    consecutive = choose.consecutive(scene)
+    pairs = match(consecutive, "checking the poses", partial(match_freely, scene))
     check_poses(scene, pairs)
-    state, prior = Adjusted(scene.given, triangulate(scene, scene.given, pairs, ROUGH_PIXELS), 1.0), Prior(scene)
+    check_depths(scene, pairs)
+    tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)
 
-    near = nearest_pairs(scene, scene.given) | overlapping_pairs(scene, scene.given, state.tracks)
-    pairs += match(near - consecutive, "matching", freely)
-    pairs = [p for p in pairs if disagreement(scene, p, scene.given.between(p.first, p.second)) < 2*MAX_DEGREES]
-    state = adjust(scene, Adjusted(scene.given, triangulate(scene, scene.given, pairs, ROUGH_PIXELS), 2.0), prior, 6)
+    index = SignatureIndex.of(arrays, signatures, kind.descriptor_length)
+    revisits = (choose.alike(index, signatures, consecutive) | choose.nearest(scene.given)) - consecutive
+    jumps = [p for p in pairs if disagreement(scene, p, scene.given.between(p.first, p.second)) > MAX_DEGREES / 2]
+    links = measure_links(scene, tracks, match(revisits, "finding loops", partial(match_freely, scene)) + jumps)
+    loops = sum(not link.agrees for link in links)
+    drifts = loops >= max(MIN_LOOPS, len(links) / 8)
+    import os
+    if 'V' in os.environ: print('links',len(links),loops,len(revisits),len(jumps))
+    poses, prior = close_loops(scene, links) if drifts else scene.given, Prior(scene, drifts)
+    pairs += [link.pair for link in links if (drifts or link.agrees) and choose.couple(link.pair) not in consecutive]
+    state = Adjusted(poses, triangulate(scene, poses, pairs, ROUGH_PIXELS), pixel_sigma=2.0)
+    state = adjust(scene, state, prior, progress(range(10 if drifts else 5), "adjusting"))
 
-    poses = state.poses
-    pairs = match(near | consecutive, "matching closely", lambda a, b: match_guided(scene, poses, a, b, kind.least_similarity))
-    state = adjust(scene, Adjusted(poses, triangulate(scene, poses, pairs, FINE_PIXELS), state.pixel_sigma), prior, 4)
-    poses = state.poses
-    tracks = prune(scene, poses, state.tracks, FINE_PIXELS)
-    if not 'NOLONE' in os.environ: tracks = from_depth(scene, poses, tracks)
-    if len(tracks.points) < MIN_LANDMARKS:
-        raise VlocError("no parallax")
+    couples = consecutive | {choose.couple(pair) for pair in pairs} | choose.overlapping(scene, state.poses, state.tracks)
+    pairs = match(couples, "matching", partial(match_guided, scene, state.poses))
+    state = Adjusted(state.poses, triangulate(scene, state.poses, pairs, FINE_PIXELS), state.pixel_sigma)
+    state = adjust(scene, state, prior, progress(range(8 if drifts else 3), "adjusting again"))
+    tracks = from_depth(scene, state.poses, prune(scene, state.poses, state.tracks, FINE_PIXELS))
+    check_landmarks(scene, tracks, bool(pairs))
+    return Structure(
+        [state.poses[index] for index in range(len(scene))],
+        tracks.points,
+        tracks.covariances(scene, state.poses, state.pixel_sigma),
+        np.split(tracks.landmark_of(scene), scene.starts[1:-1]),
+        _quality(scene, state, prior, loops if drifts else 0),
+        signatures,
+        arrays,
+    )
 
-    covariances, _ = point_system(tracks, *Residuals(scene, poses, tracks, state.pixel_sigma).weighted())
-    shifts = np.linalg.norm(shifts_from(scene.given, poses)[:, :3], axis=1)
-    quality = Quality(
+
+def _quality(scene: Scene, state: Adjusted, prior: Prior, loops: int) -> Quality:
+    shifts = np.linalg.norm(state.poses.positions - scene.given.positions, axis=1)
+    metres, radians = PLACE_SIGMAS[0] if prior.drifting else prior.sigmas
+    # However rough the given poses were, the images settle them to about this.
+    settled = 2 * state.pixel_sigma * float(np.median(scene.pixel_sizes))
+    return Quality(
         state.pixel_sigma,
-        float(prior.sigmas[0]),
-        float(np.degrees(prior.sigmas[1])),
+        float(min(metres, settled * _typical_depth(scene, state))),
+        float(np.degrees(min(radians, settled))),
         float(np.median(shifts)),
         float(shifts.max()),
+        loops,
     )
-    signatures, arrays = index_keyframes(keyframes)
-    ids = np.split(tracks.landmark_of(scene), scene.starts[1:-1])
-    return Structure([poses[i] for i in range(len(scene))], tracks.points, covariances, ids, quality, signatures, arrays)
 
 
-def index_keyframes(keyframes: Keyframes) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Learn a vocabulary; return each keyframe's signature, and the arrays that retrieval needs."""
-    chosen = range(0, len(keyframes), -(-len(keyframes) // VOCABULARY_KEYFRAMES))
-    share = VOCABULARY_DESCRIPTORS // len(chosen)
-    vocabulary = Vocabulary.learn(np.concatenate([keyframes[i].features.descriptors[:share] for i in chosen]))
-    signatures = np.array([vocabulary.signature(keyframe.features.descriptors) for keyframe in keyframes])
-    return signatures, vocabulary.arrays() | learn_sketch(signatures)
+def _typical_depth(scene: Scene, state: Adjusted) -> float:
+    depths = Residuals(scene, state.poses, state.tracks, 1.0).local[:, 2]
+    return float(np.median(depths)) if len(depths) else 1.0

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from scipy import sparse
+from scipy.spatial.transform import Rotation
 
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store.records import Keyframe
@@ -34,6 +36,21 @@ class Poses:
 
     def __getitem__(self, index: int) -> Pose:
         return Pose(self.rotations[index], self.positions[index])
+
+    def rows(self, chosen: np.ndarray | slice) -> Poses:
+        return Poses(self.rotations[chosen], self.positions[chosen])
+
+    def moved(self, steps: np.ndarray) -> Poses:
+        """As `Pose.moved`, for each."""
+        turns = Rotation.from_rotvec(steps[:, 3:]).as_matrix()
+        return Poses(turns @ self.rotations, self.positions + steps[:, :3])
+
+    def steps_to(self, other: Poses) -> np.ndarray:
+        """As `Pose.step_to`, for each."""
+        if not len(self):
+            return np.empty((0, 6))
+        turns = Rotation.from_matrix(other.rotations @ self.rotations.transpose(0, 2, 1)).as_rotvec()
+        return np.asarray(np.c_[other.positions - self.positions, turns])
 
     def between(self, first: int, second: int) -> Pose:
         """first_from_second."""
@@ -66,11 +83,28 @@ class Scene:
             runs.setdefault(label, []).append(index)
         #: Each camera's keyframes in each recording, in the order they were taken.
         self.runs = [np.array(run) for run in runs.values()]
-        #: A number for each keyframe's recording.
-        self.recordings = np.unique([name for name, _ in labels], return_inverse=True)[1]
+        self._recordings = np.unique([name for name, _ in labels], return_inverse=True)[1]
+        #: (N, 2): each keyframe and the next of its recording, by whichever camera.
+        self.steps = np.flatnonzero(np.diff(self._recordings) == 0)[:, None] + np.arange(2)
+        self._travelled = np.zeros(len(self))
+        for run in self.runs:
+            self._travelled[run[1:]] = np.linalg.norm(np.diff(self.given.positions[run], axis=0), axis=1).cumsum()
 
     def __len__(self) -> int:
         return len(self.given)
 
     def span(self, keyframe: int) -> slice:
         return slice(self.starts[keyframe], self.starts[keyframe + 1])
+
+    def travelled_between(self, first: int, second: int) -> float:
+        """Metres along the way, over which odometry may have drifted."""
+        if self._recordings[first] != self._recordings[second]:
+            return 0.0
+        return float(abs(self._travelled[first] - self._travelled[second]))
+
+
+def block_rows(blocks: np.ndarray, columns: np.ndarray, width: int) -> sparse.bsr_matrix:
+    """A matrix `width` blocks wide, with one of the (N, a, b) blocks in each row of blocks."""
+    count, height, length = blocks.shape
+    layout = blocks, np.ascontiguousarray(columns), np.arange(count + 1)
+    return sparse.bsr_matrix(layout, shape=(count * height, width * length))

@@ -11,8 +11,7 @@ from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pnp import ROBUST_SCALE, ray_jacobians
 from ros_vloc.geometry.pose import skew
 from ros_vloc.mapping.scene import Poses, Scene
-import os
-DS=float(os.environ.get("DS",1))
+
 
 @dataclass(frozen=True)
 class Tracks:
@@ -43,6 +42,10 @@ class Tracks:
             np.concatenate([self.landmarks, other.landmarks + len(self.points)]),
         )
 
+    def covariances(self, scene: Scene, poses: Poses, pixel_sigma: float) -> np.ndarray:
+        """Each landmark's, with the poses held still."""
+        return point_system(self, *Residuals(scene, poses, self, pixel_sigma).weighted())[0]
+
     def landmark_of(self, scene: Scene) -> np.ndarray:
         """For each keypoint in the scene, its landmark or -1."""
         ids = np.full(len(scene.rays), -1)
@@ -52,7 +55,7 @@ class Tracks:
 
 def depth_sigmas(depths: np.ndarray) -> np.ndarray:
     """Stereo and structured light worsen with the square of range; corners are their weak spot."""
-    return np.asarray(DS*(0.01 * depths + 0.004 * depths**2))
+    return np.asarray(0.01 * depths + 0.004 * depths**2)
 
 
 class Residuals:
@@ -70,10 +73,6 @@ class Residuals:
         errors = np.c_[dehomogenise(self.local) - scene.rays[tracks.keypoints], self.local[:, 2] - measured]
         self.values = errors * self._scales
         self.ray_errors = np.hypot(self.values[:, 0], self.values[:, 1])
-
-    def cost(self) -> float:
-        squares = np.minimum([self.ray_errors**2, self.values[:, 2] ** 2], 1e6)
-        return float(np.log1p(squares / ROBUST_SCALE**2).sum() * ROBUST_SCALE**2)
 
     def weighted(self) -> tuple[np.ndarray, np.ndarray]:
         """The errors (N, 3) and their Jacobians by the point (N, 3, 3), under a Cauchy loss."""

@@ -14,17 +14,19 @@ from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Residuals, Tracks, point_system
 import os
-HYPOTHESES = 4
+HYPOTHESES = 3
+ROUNDS = 5
 #: A landmark's largest sigma, for one pixel of noise, as a share of its distance.
-MAX_RELATIVE_SIGMA = float(os.environ.get("MRS", 0.1))
+MAX_RELATIVE_SIGMA = float(os.environ.get("MRS", 0.25))
 
 
 def triangulate(scene: Scene, poses: Poses, pairs: Sequence[Pair], pixels: float) -> Tracks:
     """Landmarks whose keypoints are all within `pixels` of where they should be."""
     matches = np.concatenate([np.empty((0, 2), int), *(pair.matches for pair in pairs)])
+    matches = matches[_agree_on_depth(scene, poses, matches, pixels)]
     tracks = Tracks(np.empty((0, 3)), np.empty(0, int), np.empty(0, int))
     # One false match joins two landmarks' tracks; the loser gets its turn in the next round.
-    for _ in range(3):
+    for _ in range(ROUNDS):
         matches = matches[(tracks.landmark_of(scene)[matches] < 0).all(axis=1)]
         if len(matches):
             found = _consensus(scene, poses, matches, pixels)
@@ -60,6 +62,34 @@ def prune(scene: Scene, poses: Poses, tracks: Tracks, pixels: float) -> Tracks:
 def _directions(scene: Scene, poses: Poses, keypoints: np.ndarray) -> np.ndarray:
     rotations = poses.rotations[scene.owners[keypoints]]
     return np.asarray(np.einsum("nij,nj->ni", rotations, homogeneous(scene.rays[keypoints])))
+
+
+def _agree_on_depth(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -> np.ndarray:
+    """Which matches put both their keypoints where those keypoints' other matches do.
+
+    A false match can lie on the epipolar line, and a few would chain all tracks into one.
+    """
+    if not len(matches):
+        return np.zeros(0, bool)
+    own, partner = np.concatenate([matches, matches[:, ::-1]]).T
+    directions = _directions(scene, poses, np.arange(len(scene.rays)))
+    bearings = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    baselines = poses.positions[scene.owners[partner]] - poses.positions[scene.owners[own]]
+    # Seen from the partner, the own ray's point is off by `turn - inverse_depth * lever`.
+    turn, lever = np.cross(directions[own], bearings[partner]), np.cross(baselines, bearings[partner])
+    leverage = np.einsum("ij,ij->i", lever, lever) + 1e-18
+    inverse_depths = np.einsum("ij,ij->i", turn, lever) / leverage
+    tolerance = pixels * scene.pixel_sizes[partner] / np.sqrt(leverage)
+
+    # Each keypoint's median, in which a short baseline has little say.
+    order = np.lexsort((inverse_depths, own))
+    say = np.minimum(np.abs(inverse_depths) / tolerance, 10) + 1e-3
+    running = np.cumsum(say[order])
+    ends = np.cumsum(totals := np.bincount(own, say))
+    middles = np.minimum(np.searchsorted(running, ends - totals / 2), len(order) - 1)
+    chosen = order[middles[own]]
+    agrees = np.abs(inverse_depths - inverse_depths[chosen]) < np.hypot(tolerance, tolerance[chosen])
+    return np.asarray(agrees.reshape(2, -1).all(axis=0))
 
 
 def _intersections(scene: Scene, poses: Poses, matches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import numpy as np
 
 from ros_vloc.errors import VlocError
-from ros_vloc.features.types import Features
-from ros_vloc.retrieval.vlad import SIGNATURE_LENGTH, Vocabulary, principal_axes, unit
+from ros_vloc.features.types import Features, unit
+from ros_vloc.retrieval.vlad import SIGNATURE_LENGTH, Vocabulary, principal_axes
 
 #: Larger maps are first searched by short sketches of their signatures.
 EXHAUSTIVE_LIMIT = 2000
 SKETCH_LENGTH = 192
 SHORTLIST = 400
+SAMPLE_IMAGES, SAMPLE_SIZE = 400, 20_000
 _BLOCK = 4096
 
 
@@ -27,8 +29,20 @@ def top(scores: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(best[np.argsort(-scores[best], kind="stable")])
 
 
-def learn_sketch(signatures: np.ndarray) -> dict[str, np.ndarray]:
-    """The arrays that a large map's index needs; none for a small map."""
+def sample_descriptors(features: Callable[[int], Features], count: int) -> np.ndarray:
+    """The strongest descriptors of images spread through a map, to learn words from."""
+    chosen = range(0, count, -(-count // SAMPLE_IMAGES))
+    return np.concatenate([features(index).descriptors[: SAMPLE_SIZE // len(chosen)] for index in chosen])
+
+
+def index_images(features: Callable[[int], Features], count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Learn a vocabulary; return each image's signature, and the arrays that an index needs."""
+    vocabulary = Vocabulary.learn(sample_descriptors(features, count))
+    signatures = np.array([vocabulary.signature(features(index).descriptors) for index in range(count)])
+    return signatures, vocabulary.arrays() | _learn_sketch(signatures)
+
+
+def _learn_sketch(signatures: np.ndarray) -> dict[str, np.ndarray]:
     if len(signatures) <= EXHAUSTIVE_LIMIT:
         return {}
     sample = unit(signatures[:: -(-len(signatures) // 10_000)].astype(np.float32))
@@ -45,6 +59,11 @@ class SignatureIndex:
         blocks = (signatures[start : start + _BLOCK] for start in range(0, len(signatures), _BLOCK))
         self._rows = np.concatenate([self._shortened(block) for block in blocks])
 
+    @staticmethod
+    def of(arrays: Mapping[str, np.ndarray], signatures: np.ndarray, length: int) -> SignatureIndex:
+        """From a map's arrays and signatures, for descriptors of this length."""
+        return SignatureIndex(Vocabulary.from_arrays(arrays, length), signatures, arrays.get("vlad/sketch"))
+
     def rank(self, features: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
         return self.search(self.vocabulary.signature(features.descriptors), count)
 
@@ -53,8 +72,7 @@ class SignatureIndex:
         if self._sketch is not None:
             keyframes = top(scores, max(SHORTLIST, count))
             rows = self._signatures[keyframes].astype(np.float32)
-            lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows) + 1e-9)
-            scores = rows @ unit(signature.astype(np.float32)) / lengths
+            scores = unit(rows) @ unit(signature.astype(np.float32))
         best = top(scores, count)
         return keyframes[best], scores[best]
 

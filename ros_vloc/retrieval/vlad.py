@@ -8,14 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ros_vloc.errors import VlocError
+from ros_vloc.features.types import unit
 
 WORDS = 32
 DIMENSIONS = 64
 SIGNATURE_LENGTH = WORDS * DIMENSIONS
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9))
 
 
 def nearest_words(points: np.ndarray, words: np.ndarray) -> np.ndarray:

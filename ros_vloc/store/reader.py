@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import KINDS
+from ros_vloc.features.types import Features
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store import schema
 from ros_vloc.store.records import Header, Keyframe, Landmarks, Placed, Quality, Structure
@@ -95,7 +96,18 @@ class MapFile:
 
     def _read_keyframe(self, index: int) -> Keyframe:
         with self._reading():
-            return schema.keyframe_from_row(self._row("keyframes", index), self.kind.descriptor_length)
+            row = self._row("keyframes", index)
+            ids = schema.unpack_keypoints(row["keypoints"])["landmark"]
+            return schema.keyframe_from_row(row, self._landmarks(ids[ids >= 0]).descriptors)
+
+    def _landmarks(self, ids: np.ndarray) -> Landmarks:
+        query = "SELECT geometry, descriptor FROM json_each(?) AS wanted CROSS JOIN landmarks ON landmarks.id = wanted.value"
+        rows = self._database.execute(query, (json.dumps(ids.tolist()),)).fetchall()
+        points, covariances = schema.unpack_geometry(b"".join([row[0] for row in rows]))
+        descriptors = schema.unpack_descriptors(b"".join([row[1] for row in rows]), self.kind.descriptor_length)
+        if not len(ids) == len(points) == len(descriptors):
+            raise ValueError("a keyframe's landmark is missing")
+        return Landmarks(ids, points, covariances, descriptors)
 
     def _row(self, table: str, index: int) -> Any:
         return self._database.execute(f"SELECT * FROM {table} WHERE id = ?", (index,)).fetchone()
@@ -132,7 +144,7 @@ class Map(MapFile):
     @cached_property
     def signatures(self) -> np.ndarray:
         with self._reading():
-            return self._column("signatures", "signature", np.int8).reshape(len(self), -1)
+            return np.frombuffer(self._column("signatures", "signature"), np.int8).reshape(len(self), -1)
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -149,7 +161,7 @@ class Map(MapFile):
     def landmark_ids(self, index: int) -> np.ndarray:
         """For each of a keyframe's keypoints, its landmark or -1."""
         with self._reading():
-            return np.frombuffer(self._row("placements", index)["landmark_ids"], "<i4")
+            return schema.unpack_keypoints(self._row("keyframes", int(index))["keypoints"])["landmark"]
 
     def neighbours(self, index: int) -> np.ndarray:
         with self._reading():
@@ -162,12 +174,12 @@ class Map(MapFile):
         """An even sample of the landmarks' positions."""
         with self._reading():
             step = -(-self.landmark_count // most)
-            return self._landmarks(range(0, self.landmark_count, step))[0]
+            return self._landmarks(np.arange(0, self.landmark_count, step)).points
 
     def structure(self) -> Structure:
         """All that finishing worked out, in memory."""
         with self._reading():
-            points, covariances = _unpack_landmarks(self._column("landmarks", "landmark", schema.LANDMARK))
+            points, covariances = schema.unpack_geometry(self._column("landmarks", "geometry"))
         indices = range(len(self))
         ids = [self.landmark_ids(index) for index in indices]
         poses = [self.pose(index) for index in indices]
@@ -176,40 +188,30 @@ class Map(MapFile):
     @cached_property
     def _pose_values(self) -> np.ndarray:
         with self._reading():
-            values = self._column("placements", "pose", np.dtype("<f8")).reshape(len(self), 7)
+            values = np.frombuffer(self._column("placements", "pose"), "<f8").reshape(len(self), 7)
             if not np.isfinite(values).all():
                 raise ValueError("a pose is not finite")
             return values
 
-    def _column(self, table: str, column: str, dtype: Any) -> np.ndarray:
+    def _column(self, table: str, column: str) -> bytearray:
         joined = bytearray()
         for (blob,) in self._database.execute(f"SELECT {column} FROM {table} ORDER BY id"):
             joined += blob
-        return np.frombuffer(joined, dtype)
-
-    def _landmarks(self, ids: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        query = "SELECT landmark FROM json_each(?) AS wanted CROSS JOIN landmarks ON landmarks.id = wanted.value"
-        blobs = b"".join(blob for (blob,) in self._database.execute(query, (json.dumps(list(ids)),)))
-        return _unpack_landmarks(np.frombuffer(blobs, schema.LANDMARK).reshape(len(ids)))
+        return joined
 
     def _read_placed(self, index: int) -> Placed:
-        keyframe, ids = self[index], self.landmark_ids(index)
         with self._reading():
-            keypoints = np.flatnonzero(ids.reshape(len(keyframe.features)) >= 0)
-            points, covariances = self._landmarks(ids[keypoints].tolist())
-        landmarks = Landmarks(ids[keypoints], points, covariances, keyframe.features.descriptors[keypoints])
-        return Placed(index, keyframe, self.pose(index), keypoints, landmarks, self.neighbours(index))
+            row = self._row("keyframes", index)
+            keypoints, camera = schema.unpack_keypoints(row["keypoints"]), schema.unpack_camera(row["camera"])
+            keypoints = keypoints[keypoints["landmark"] >= 0]
+            landmarks = self._landmarks(keypoints["landmark"].copy())
+        scores = keypoints["score"].astype(np.float32)
+        features = Features(keypoints["pixel"].copy(), scores, landmarks.descriptors, camera.size)
+        return Placed(index, camera, self.pose(index), features, landmarks, self.neighbours(index))
 
 
 def unfinished(path: Path) -> VlocError:
     return VlocError(f"{path} is not finished; once its mapper has stopped, run `vloc finish {path}`")
-
-
-def _unpack_landmarks(records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    points, covariances = records["point"].copy(), records["covariance"][:, schema.SYMMETRIC].astype(float)
-    if not (np.all(np.abs(points) < 1e9) and np.all(np.abs(covariances) < 1e12)):
-        raise ValueError("a landmark is not finite")
-    return points, covariances
 
 
 def _check_identity(path: Path) -> None:

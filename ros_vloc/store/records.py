@@ -73,18 +73,10 @@ class Structure:
 
 @dataclass(frozen=True, eq=False)
 class Landmarks:
-    """Landmarks as keyframes saw them: one may have several rows, each with its own descriptor."""
-
     ids: np.ndarray
     points: np.ndarray
     covariances: np.ndarray
     descriptors: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __getitem__(self, rows: np.ndarray) -> Landmarks:
-        return Landmarks(self.ids[rows], self.points[rows], self.covariances[rows], self.descriptors[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,10 +84,10 @@ class Placed:
     """A keyframe of a finished map, with what it sees."""
 
     index: int
-    keyframe: Keyframe
+    camera: Camera
     pose: Pose
     #: The keypoints that have a landmark, in the order of `landmarks`.
-    keypoints: np.ndarray
+    features: Features
     landmarks: Landmarks
     #: The keyframes that share most landmarks with this one, most first.
     neighbours: np.ndarray

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ros_vloc.features.types import Features
+from ros_vloc.features.types import Features, unit
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store.records import Keyframe
@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 MAX_KEYFRAMES = 2_000_000
 MAX_KEYPOINTS = 16_384
 MAX_FIELD_BYTES = 1 << 28
+#: A finished keyframe keeps this many keypoints that have no landmark, for later recordings to match.
+SPARE_KEYPOINTS = 150
 
 #: The first column of each is its primary key.
 TABLES: dict[str, dict[str, type]] = {
@@ -36,13 +38,13 @@ TABLES: dict[str, dict[str, type]] = {
         "descriptors": bytes,
         "thumbnail": bytes,
     },
-    "placements": {"id": int, "pose": bytes, "neighbours": bytes, "landmark_ids": bytes},
+    "placements": {"id": int, "pose": bytes, "neighbours": bytes},
     "signatures": {"id": int, "signature": bytes},
-    "landmarks": {"id": int, "landmark": bytes},
+    "landmarks": {"id": int, "geometry": bytes, "descriptor": bytes},
     "arrays": {"name": str, "npy": bytes},
 }
-KEYPOINT = np.dtype([("pixel", "<f4", 2), ("score", "<f2"), ("depth", "<f2"), ("zero", "<f2")])
-LANDMARK = np.dtype([("point", "<f8", 3), ("covariance", "<f4", 6)])
+KEYPOINT = np.dtype([("pixel", "<f4", 2), ("score", "<f2"), ("depth", "<f2"), ("landmark", "<i4")])
+GEOMETRY = np.dtype([("point", "<f8", 3), ("covariance", "<f4", 6)])
 UPPER_TRIANGLE = np.triu_indices(3)
 SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
 
@@ -68,15 +70,47 @@ def unpack_array(blob: bytes) -> np.ndarray:
     return array
 
 
-def keyframe_row(index: int, keyframe: Keyframe) -> dict[str, Any]:
+def _descriptor_type(length: int) -> np.dtype:
+    return np.dtype([("zero", "<f2"), ("codes", "u1", length // 2)])
+
+
+def pack_descriptors(descriptors: np.ndarray) -> np.ndarray:
+    """Sixteen levels between each one's extremes keep its direction to a cosine of 0.99."""
+    low = descriptors.min(axis=1, keepdims=True)
+    step = np.maximum(descriptors.max(axis=1, keepdims=True) - low, 1e-9) / 15
+    first, second = np.hsplit(np.rint((descriptors - low) / step).astype(np.uint8), 2)
+    records = np.zeros(len(descriptors), _descriptor_type(descriptors.shape[1]))
+    records["zero"], records["codes"] = (-low / step)[:, 0], first << 4 | second
+    return records
+
+
+def unpack_descriptors(blob: bytes, length: int) -> np.ndarray:
+    records = np.frombuffer(blob, _descriptor_type(length))
+    if not np.isfinite(records["zero"]).all():
+        raise ValueError("a descriptor is not finite")
+    levels = np.concatenate([records["codes"] >> 4, records["codes"] & 15], axis=1, dtype=np.float32)
+    return unit(levels - records["zero"][:, None].astype(np.float32))
+
+
+def unpack_geometry(blob: bytes | bytearray) -> tuple[np.ndarray, np.ndarray]:
+    """Landmarks' points and covariances."""
+    records = np.frombuffer(blob, GEOMETRY)
+    points, covariances = records["point"].copy(), records["covariance"][:, SYMMETRIC].astype(float)
+    if not (np.all(np.abs(points) < 1e9) and np.all(np.abs(covariances) < 1e12)):
+        raise ValueError("a landmark is not finite")
+    return points, covariances
+
+
+def keyframe_row(index: int, keyframe: Keyframe, landmark_ids: np.ndarray | None = None) -> dict[str, Any]:
+    """A keypoint that has a landmark goes by the landmark's descriptor, and stores none of its own."""
     features = keyframe.features
-    # Sixteen levels between each descriptor's extremes keep its direction to a cosine of 0.99.
-    low = features.descriptors.min(axis=1, keepdims=True)
-    step = np.maximum(features.descriptors.max(axis=1, keepdims=True) - low, 1e-9) / 15
-    first, second = np.hsplit(np.rint((features.descriptors - low) / step).astype(np.uint8), 2)
     keypoints = np.zeros(len(features), KEYPOINT)
     keypoints["pixel"], keypoints["score"] = features.pixels, features.scores
-    keypoints["depth"], keypoints["zero"] = keyframe.depths, (-low / step)[:, 0]
+    keypoints["depth"], keypoints["landmark"] = keyframe.depths, -1 if landmark_ids is None else landmark_ids
+    spare = keypoints["landmark"] < 0
+    if landmark_ids is not None:
+        kept = ~spare | (np.cumsum(spare) <= SPARE_KEYPOINTS)
+        keypoints, spare = keypoints[kept], spare & kept
     return {
         "id": index,
         "recording": keyframe.recording,
@@ -86,20 +120,25 @@ def keyframe_row(index: int, keyframe: Keyframe) -> dict[str, Any]:
         "given_pose": pack_pose(keyframe.given_pose),
         "anchored": int(keyframe.anchored),
         "keypoints": keypoints.tobytes(),
-        "descriptors": (first << 4 | second).tobytes(),
+        "descriptors": pack_descriptors(features.descriptors[spare]).tobytes(),
         "thumbnail": keyframe.thumbnail,
     }
 
 
-def keyframe_from_row(row: Any, descriptor_length: int) -> Keyframe:
-    keypoints = np.frombuffer(row["keypoints"], KEYPOINT)
+def unpack_keypoints(blob: bytes) -> np.ndarray:
+    keypoints = np.frombuffer(blob, KEYPOINT)
     if len(keypoints) > MAX_KEYPOINTS:
         raise ValueError(f"a keyframe has over {MAX_KEYPOINTS} keypoints")
-    codes = np.frombuffer(row["descriptors"], np.uint8).reshape(len(keypoints), descriptor_length // 2)
-    descriptors = np.concatenate([codes >> 4, codes & 15], axis=1, dtype=np.float32)
-    descriptors -= keypoints["zero"][:, None].astype(np.float32)
-    descriptors /= np.sqrt(np.einsum("ij,ij->i", descriptors, descriptors) + 1e-9)[:, None]
-    camera = _camera(row["camera"])
+    return keypoints
+
+
+def keyframe_from_row(row: Any, of_landmarks: np.ndarray) -> Keyframe:
+    """`of_landmarks` are the descriptors of its keypoints' landmarks, in order."""
+    keypoints, length = unpack_keypoints(row["keypoints"]), of_landmarks.shape[1]
+    spare = keypoints["landmark"] < 0
+    descriptors = np.empty((len(keypoints), length), np.float32)
+    descriptors[spare], descriptors[~spare] = unpack_descriptors(row["descriptors"], length), of_landmarks
+    camera = unpack_camera(row["camera"])
     pixels, scores = keypoints["pixel"].copy(), keypoints["score"].astype(np.float32)
     return Keyframe(
         str(row["recording"]),
@@ -115,6 +154,6 @@ def keyframe_from_row(row: Any, descriptor_length: int) -> Keyframe:
 
 
 @lru_cache(maxsize=64)
-def _camera(text: str) -> Camera:
+def unpack_camera(text: str) -> Camera:
     fields: dict[str, Any] = json.loads(text)
     return Camera(**fields | {key: tuple(fields[key]) for key in ("distortion", "rectification")})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import itertools
 import json
 import os
 import sqlite3
@@ -16,11 +17,13 @@ import sqlite_utils
 from scipy import sparse
 
 from ros_vloc.errors import VlocError
+from ros_vloc.features.method import KINDS
 from ros_vloc.store import schema
 from ros_vloc.store.reader import MapFile
 from ros_vloc.store.records import Header, Keyframe, Structure
 
 NEIGHBOURS = 20
+_BLOCK = 8192
 _INSERT_KEYFRAME = f"INSERT INTO keyframes VALUES (:{', :'.join(schema.TABLES['keyframes'])})"
 
 
@@ -98,8 +101,7 @@ class MapWriter:
     def finish(self, header: Header, keyframes: Iterable[Keyframe], structure: Structure) -> None:
         """Put a finished map in place, all at once. Those who have the old one open keep it."""
         with self._new_file(self.path, header) as database:
-            _insert_keyframes(database, keyframes)
-            _insert_structure(database, structure)
+            _insert_structure(database, keyframes, structure, KINDS[header.features].descriptor_length)
         if self._draft or self.keyframes:
             self._close_draft()
             if self.draft_path != self.path:
@@ -173,24 +175,32 @@ def _insert_keyframes(database: sqlite3.Connection, keyframes: Iterable[Keyframe
     return max(0, database.executemany(_INSERT_KEYFRAME, rows).rowcount)
 
 
-def _insert_structure(database: sqlite3.Connection, structure: Structure) -> None:
-    landmarks = np.zeros(len(structure.points), schema.LANDMARK)
-    landmarks["point"] = structure.points
-    landmarks["covariance"] = structure.covariances[(slice(None), *schema.UPPER_TRIANGLE)]
-    placements = zip(structure.poses, _neighbours(structure), structure.landmark_ids, strict=True)
-    database.executemany(
-        "INSERT INTO placements VALUES (?, ?, ?, ?)",
-        (
-            (index, schema.pack_pose(pose), near.astype("<i4").tobytes(), ids.astype("<i4").tobytes())
-            for index, (pose, near, ids) in enumerate(placements)
-        ),
-    )
-    for table, rows in (("signatures", structure.signatures), ("landmarks", landmarks)):
-        blobs = enumerate(row.tobytes() for row in rows)
-        database.executemany(f"INSERT INTO {table} VALUES (?, ?)", blobs)
+def _insert_structure(database: sqlite3.Connection, keyframes: Iterable[Keyframe], structure: Structure, length: int) -> None:
+    # A landmark's descriptor is the mean of its keypoints'.
+    sums = np.zeros((len(structure.points), length), np.float16)
+    placements = zip(keyframes, structure.landmark_ids, structure.poses, _neighbours(structure), strict=True)
+    for index, (keyframe, ids, pose, near) in enumerate(placements):
+        sums[ids[ids >= 0]] = sums[ids[ids >= 0]] + keyframe.features.descriptors[ids >= 0]
+        database.execute(_INSERT_KEYFRAME, schema.keyframe_row(index, keyframe, ids))
+        placement = index, schema.pack_pose(pose), near.astype("<i4").tobytes()
+        database.execute("INSERT INTO placements VALUES (?, ?, ?)", placement)
+        database.execute("INSERT INTO signatures VALUES (?, ?)", (index, structure.signatures[index].tobytes()))
+    for start in range(0, len(sums), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        descriptors = schema.pack_descriptors(sums[block].astype(np.float32))
+        geometry = np.zeros(len(descriptors), schema.GEOMETRY)
+        geometry["point"] = structure.points[block]
+        geometry["covariance"] = structure.covariances[(block, *schema.UPPER_TRIANGLE)]
+        rows = zip(itertools.count(start), _blobs(geometry), _blobs(descriptors))
+        database.executemany("INSERT INTO landmarks VALUES (?, ?, ?)", rows)
     arrays = ((name, schema.pack_array(array)) for name, array in structure.arrays.items())
     database.executemany("INSERT INTO arrays VALUES (?, ?)", arrays)
     database.execute("INSERT INTO meta VALUES ('quality', ?)", (json.dumps(asdict(structure.quality)),))
+
+
+def _blobs(records: np.ndarray) -> list[bytes]:
+    data, size = records.tobytes(), records.itemsize
+    return [data[start : start + size] for start in range(0, len(data), size)]
 
 
 def covisibility(landmark_ids: list[np.ndarray], landmarks: int) -> sparse.csr_matrix:

@@ -1,0 +1,91 @@
+"""The features that a turned or mirrored picture would give, without running the extractor again.
+
+Turning a picture changes its descriptors by very nearly a linear map (Bökman et al., "Steerers",
+2024). The maps are fitted once, on generated pictures.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+from scipy.spatial import cKDTree
+
+from ros_vloc.features.method import Method
+from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.features.types import Features, unit
+from ros_vloc.features.views import Sighting
+from ros_vloc.runtime.graph import atomic_write, cache_folder
+
+log = logging.getLogger(__name__)
+
+TURNS = (45, 90, 135, 180, 225, 270, 315)
+PICTURE_SIDE = 448
+PICTURES = 16
+_MIRROR = np.diag([-1.0, 1.0])
+
+
+class Steering:
+    def __init__(self, method: Method) -> None:
+        self.turns = () if method.kind.survives_turning else TURNS
+        source = Path(__file__).read_bytes() + method.kind.weights_hash.encode()
+        file = cache_folder() / f"steering-{method.kind.name}-{hashlib.sha256(source).hexdigest()[:16]}.npy"
+        if not file.exists():
+            log.info("learning how %s descriptors turn; this is done once", method.kind.name)
+            maps = _fit(method, [_MIRROR, *map(_rotation, self.turns)])
+            with atomic_write(file) as scratch:
+                np.save(scratch, maps)
+        self._mirror, *turns = np.load(file, allow_pickle=False)
+        self._turns = dict(zip(self.turns, turns, strict=True))
+
+    def turned(self, sighting: Sighting, degrees: int) -> Sighting:
+        """As if the camera were rolled. The rays stay, so a pose found with them is the real one."""
+        features = _steered(sighting.features, _rotation(degrees), self._turns[degrees])
+        size = features.size[::-1] if degrees % 180 == 90 else features.size
+        pixels = features.pixels + np.subtract(size, features.size).astype(np.float32) / 2
+        return replace(sighting, features=replace(features, pixels=pixels, size=size))
+
+    def mirrored(self, sighting: Sighting) -> Sighting:
+        features = _steered(sighting.features, _MIRROR, self._mirror)
+        return replace(sighting, features=features, rays=sighting.rays @ _MIRROR)
+
+
+def _rotation(degrees: float) -> np.ndarray:
+    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return np.array([[cosine, -sine], [sine, cosine]])
+
+
+def _about_centre(linear: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    centre = np.subtract(size, 1) / 2
+    return np.asarray(np.c_[linear, centre - linear @ centre], np.float32)
+
+
+def _moved(features: Features, linear: np.ndarray) -> np.ndarray:
+    affine = _about_centre(linear, features.size)
+    return np.asarray(features.pixels @ affine[:, :2].T + affine[:, 2])
+
+
+def _steered(features: Features, linear: np.ndarray, steerer: np.ndarray) -> Features:
+    return replace(features, pixels=_moved(features, linear), descriptors=unit(features.descriptors @ steerer))
+
+
+def _fit(method: Method, changes: list[np.ndarray]) -> np.ndarray:
+    """For each change of the picture, the least-squares map from descriptors before to after."""
+    length, size = method.kind.descriptor_length, (PICTURE_SIDE, PICTURE_SIDE)
+    squares, products = np.zeros((2, len(changes), length, length))
+    for seed in range(PICTURES):
+        picture = dead_leaves(*size, seed)
+        before = method.extract(picture)
+        for index, linear in enumerate(changes):
+            warp = _about_centre(linear, size)
+            after = method.extract(cv2.warpAffine(picture, warp, size, borderMode=cv2.BORDER_REFLECT))
+            distances, partners = cKDTree(after.pixels).query(_moved(before, linear))
+            same = before.descriptors[distances < 2]
+            squares[index] += same.T @ same
+            products[index] += same.T @ after.descriptors[partners[distances < 2]]
+    return np.linalg.solve(squares + 0.05 * np.eye(length), products).astype(np.float32)

@@ -1,0 +1,134 @@
+"""A search's best pose, held against every other explanation of the same image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import largest_sigmas
+from ros_vloc.localization import uncertainty
+from ros_vloc.localization.hypothesis import Hypothesis
+from ros_vloc.localization.nearby import Expectation
+from ros_vloc.localization.matches import Matches
+from ros_vloc.localization.result import Evidence, Fix, Reason, Refusal, Result
+from ros_vloc.localization.search import Search, Searcher
+from ros_vloc.localization.verification import CHANCE_SUPPORT, MIN_SUPPORT, objection_to, spread
+from ros_vloc.stopwatch import Stopwatch
+from ros_vloc.store.reader import Map
+
+#: A rival with this share of the best pose's support makes the frame ambiguous.
+RIVAL_SHARE = 0.5
+#: A rival that explains other keypoints, spread this widely beside the best pose's, is the background.
+BACKGROUND_SPREAD = 0.8
+#: A pose must beat its twin across a flat scene by this many inliers' worth, and by this share.
+TWIN_MARGIN, TWIN_SHARE = 3.0, 0.1
+#: A well supported frame is matched mirrored only if retrieval scores that this share of the plain one.
+MIRROR_SCORE = 0.6
+WELL_SUPPORTED = 60
+MIRROR_SHARE = 0.85
+
+
+@dataclass(frozen=True)
+class Attempt:
+    search: Search
+    stage: str
+    best: Hypothesis | None = None
+    support: int = 0
+    #: None if the pose passed every check.
+    objection: Reason | None = Reason.UNKNOWN_PLACE
+    covariance: np.ndarray | None = None
+    #: In metres, the part of the position's sigma that sharper keypoints would shrink.
+    sigma: float = np.inf
+
+    def result(self) -> Result:
+        evidence = Evidence(np.array(self.search.ranked))
+        if self.best:
+            inliers = self.best.inliers
+            pixels = self.search.sighting.pixels[inliers.keypoints]
+            keyframes = tuple(self.best.keyframes)
+            evidence = Evidence(evidence.candidates, pixels, inliers.landmark_ids, self.best.errors, keyframes)
+        if self.objection:
+            return Refusal(self.objection, evidence)
+        assert self.best and self.covariance is not None
+        return Fix(self.best.pose, self.covariance, len(self.best), self.stage, evidence)
+
+
+class Judge:
+    def __init__(self, place: Map, searcher: Searcher, stopwatch: Stopwatch) -> None:
+        self._map, self._searcher, self._stopwatch = place, searcher, stopwatch
+
+    def attempt(self, frame: Frame, search: Search, stage: str) -> Attempt:
+        with self._stopwatch("matching and solving"):
+            best = search.best()
+        with self._stopwatch("verification"):
+            return self._examined(frame, search, best, stage) if best else Attempt(search, stage)
+
+    def polished(self, attempt: Attempt, finer: Search) -> Attempt:
+        """An accepted pose, refitted to the keypoints of a larger picture."""
+        assert attempt.best
+        with self._stopwatch("matching and solving"):
+            best = finer.guided(attempt.best.pose, attempt.best.keyframes)
+        if best is None or len(best) < len(attempt.best) or best.differs_from(attempt.best):
+            return attempt
+        covariance = uncertainty.of_matches(best) + uncertainty.of_map(self._map, best)
+        return replace(attempt, search=finer, stage="full", best=best, covariance=covariance)
+
+    def attempt_near(self, frame: Frame, search: Search, expected: Expectation) -> Attempt:
+        """Knowing the place settles which look-alike this is. Every other check still applies."""
+        with self._stopwatch("matching and solving"):
+            best = search.best(near=expected)
+        if best is None or not expected.allows(best.pose):
+            return Attempt(search, "near")
+        with self._stopwatch("verification"):
+            return self._examined(frame, search, best, "near", expected)
+
+    def _examined(
+        self, frame: Frame, search: Search, best: Hypothesis, stage: str, expected: Expectation | None = None
+    ) -> Attempt:
+        support, pixels = search.support(best), search.sighting.pixels
+        if len(support) < CHANCE_SUPPORT:
+            return Attempt(search, stage, best, len(support))
+        twin = search.flipped(best)
+        if twin and expected and not expected.allows(twin.pose):
+            twin = None
+        if twin and twin.worth > best.worth:
+            best, twin, support = twin, best, search.support(twin)
+        rivals = [rival for rival in search.rivals(best, len(support)) if rival.differs_from(best)]
+        if rivals:  # more keyframes have been matched, and both sides count them
+            support = search.support(best)
+        measured = uncertainty.of_matches(best)
+        covariance = measured + uncertainty.of_map(self._map, best)
+        objection = objection_to(self._map, best, covariance, len(support), pixels[best.inliers.keypoints], frame.camera)
+        if twin and best.worth - twin.worth < max(TWIN_MARGIN, TWIN_SHARE * best.worth):
+            objection = Reason.AMBIGUOUS
+        for rival in rivals:
+            rivalry = _rivalry(best, support, search.support(rival), pixels)
+            if not (rivalry is Reason.AMBIGUOUS and expected and not expected.allows(rival.pose)):
+                objection = rivalry or objection
+        if not objection and not expected and self._fits_mirrored(search, best, len(support)):
+            objection = Reason.MIRRORED
+        return Attempt(search, stage, best, len(support), objection, covariance, largest_sigmas(measured)[0])
+
+    def _fits_mirrored(self, search: Search, best: Hypothesis, support: int) -> bool:
+        """Buildings are symmetric enough that a mirrored image can find a very convincing pose."""
+        mirror = self._searcher.mirrored(search)
+        if search.learned:  # the mirror gets no learned matches, so they cannot count against it
+            support = len(search.support(best, learned=False))
+        if support < WELL_SUPPORTED or search.turn:
+            mirror = self._searcher.turned(mirror) or mirror
+        elif mirror.scores[0] < MIRROR_SCORE * search.scores[0]:
+            return False
+        if mirror.promise() < MIRROR_SCORE * search.promise():
+            return False
+        rival = mirror.best()
+        backing = len(mirror.support(rival)) if rival else 0
+        return backing >= max(MIRROR_SHARE * support, CHANCE_SUPPORT)
+
+
+def _rivalry(best: Hypothesis, support: Matches, backing: Matches, pixels: np.ndarray) -> Reason | None:
+    apart = pixels[np.setdiff1d(backing.keypoints, best.inliers.keypoints)]
+    if len(apart) >= max(MIN_SUPPORT, len(backing) / 2) and spread(apart) > BACKGROUND_SPREAD * spread(pixels[support.keypoints]):
+        return Reason.SCENE_CHANGED
+    return Reason.AMBIGUOUS if len(backing) >= max(RIVAL_SHARE * len(support), CHANCE_SUPPORT) else None

@@ -1,0 +1,99 @@
+"""A frame's visual fix, by the cheapest means that will do: flow, a look nearby, or the cascade."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ros_vloc.features.method import load_method
+from ros_vloc.features.steering import Steering
+from ros_vloc.geometry.camera import Camera
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.localization.cascade import MIN_KEYPOINTS, Cascade
+from ros_vloc.localization.judge import Attempt, Judge
+from ros_vloc.localization.nearby import Expectation, Neighbourhoods
+from ros_vloc.localization.result import Reason, Refusal, Result
+from ros_vloc.localization.search import Searcher
+from ros_vloc.localization.tracker import Track, follow
+from ros_vloc.retrieval.index import Retriever, SignatureIndex
+from ros_vloc.runtime.graph import Runtime
+from ros_vloc.stopwatch import Stopwatch
+from ros_vloc.store.reader import Map
+
+#: After a failed refresh, flow goes on alone for this many frames before the next try.
+REFRESH_PAUSE = 2
+
+
+class Localizer:
+    def __init__(self, place: Map, runtime: str | Runtime = "auto", retriever: Retriever | None = None) -> None:
+        self.map, self.stopwatch = place, Stopwatch()
+        self.method = load_method(place.kind.name, runtime)
+        self.retriever = retriever or SignatureIndex.of(place.arrays, place.signatures, place.kind.descriptor_length)
+        self.searcher = Searcher(place, self.retriever, Steering(self.method), self.stopwatch)
+        self._judge = Judge(place, self.searcher, self.stopwatch)
+        self.cascade = Cascade(place, self.method, self.searcher, self._judge, self.stopwatch)
+        self._neighbourhoods = Neighbourhoods(place)
+        self._threads = ThreadpoolController()
+        self._tracks: dict[str, Track] = {}
+        self._pauses: dict[str, int] = {}
+
+    def prepare(self, camera: Camera) -> None:
+        """Load the engines for a camera now, and not in the middle of a run."""
+        self.cascade.prepare(camera)
+
+    def cold(self, frame: Frame) -> Result:
+        """From this frame alone. It neither uses nor leaves any memory."""
+        with self._one_blas_thread():
+            return _result(self.cascade.locate(frame))
+
+    def locate(self, frame: Frame, expected: Expectation | None) -> Result:
+        """Carry on from this camera's last fix if `expected` says where it has got to."""
+        with self._one_blas_thread():
+            track, followed = self._tracks.pop(frame.camera_name, None), None
+            if expected and track and track.continues_into(frame):
+                with self.stopwatch("tracking"):
+                    followed = follow(self.map, track, frame, expected.map_from_camera)
+            if followed:
+                return self._refreshed(frame, *followed)
+            attempt = self._look_near(frame, expected) if expected else None
+            if attempt is None or attempt.objection:
+                attempt = self.cascade.locate(frame, attempt and attempt.search.upright)
+            if attempt and not attempt.objection:
+                self._tracks[frame.camera_name] = Track.start(frame, attempt)
+            return _result(attempt)
+
+    def forget(self, camera_name: str | None = None) -> None:
+        """Drop one camera's track, or all."""
+        self._tracks = {name: track for name, track in self._tracks.items() if camera_name not in (None, name)}
+
+    def _refreshed(self, frame: Frame, track: Track, fix: Result) -> Result:
+        name = frame.camera_name
+        self._pauses[name] = max(0, self._pauses.get(name, 0) - 1)
+        if track.is_stale and not self._pauses[name]:
+            attempt = self._look_near(frame, Expectation(track.pose, metres=0.25, degrees=5))
+            if attempt and attempt.objection is Reason.SCENE_CHANGED:
+                return attempt.result()
+            if attempt and not attempt.objection:
+                track, fix = Track.start(frame, attempt), attempt.result()
+            else:
+                self._pauses[name] = REFRESH_PAUSE + 1
+        self._tracks[name] = track
+        return fix
+
+    def _look_near(self, frame: Frame, expected: Expectation) -> Attempt | None:
+        sighting = self.cascade.observe(frame, self.cascade.scales(frame.camera)[0])
+        if len(sighting) < MIN_KEYPOINTS:
+            return None
+        nearby = self._neighbourhoods.around(expected.map_from_camera, frame.camera)
+        turn = 0 if self.map.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
+        return self._judge.attempt_near(frame, self.searcher.search(sighting, turn, nearby), expected)
+
+    def _one_blas_thread(self) -> AbstractContextManager[object]:
+        """The matrices here are small, and BLAS's idle threads would spin on the networks' cores."""
+        return self._threads.limit(limits=1, user_api="blas")
+
+
+def _result(attempt: Attempt | None) -> Result:
+    return attempt.result() if attempt else Refusal(Reason.FEATURELESS)

@@ -1,0 +1,180 @@
+"""One sighting held against the map: its candidates, its best pose and that pose's rivals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ros_vloc.features.steering import Steering
+from ros_vloc.features.types import Matcher
+from ros_vloc.features.views import Sighting
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.localization.hypothesis import (
+    INLIER_SIGMAS,
+    Hypothesis,
+    errors_under,
+    fitting,
+    propose,
+    refined,
+    seen_from_the_other_side,
+)
+from ros_vloc.localization.matches import Matches, match_guided, match_learned, match_nearest
+from ros_vloc.localization.nearby import Expectation
+from ros_vloc.retrieval.index import Retriever
+from ros_vloc.stopwatch import Stopwatch
+from ros_vloc.store.reader import Map
+import os
+RETRIEVED = 60
+#: So many candidates are matched at first, and so many if that leaves doubt.
+FIRST_CANDIDATES, ALL_CANDIDATES = int(os.environ.get('FC',4)), int(os.environ.get('AC',10))
+#: With this many inliers, more candidates would add nothing.
+PLENTY = 50
+PLACES_TRIED = 3
+GUIDED_KEYFRAMES = int(os.environ.get('NK',6))
+POOLED_KEYFRAMES = 5
+#: Other places are examined if retrieval scores them at least this share of the best.
+RIVAL_SCORE = 0.6
+RIVAL_PLACES = 4
+MIN_MATCHES = 8
+
+
+class Search:
+    def __init__(self, place: Map, retriever: Retriever, sighting: Sighting, upright: Sighting, turn: int) -> None:
+        self._map = place
+        #: As steered by `turn` degrees, and as it was found.
+        self.sighting, self.upright, self.turn = sighting, upright, turn
+        ranked, self.scores = retriever.rank(sighting.features, RETRIEVED)
+        self.ranked = [int(index) for index in ranked]
+        #: By keyframe. No pose had any part in making these, so they can vouch for one.
+        self.matches: dict[int, Matches] = {}
+        self.learned: dict[int, Matches] = {}
+
+    def match(self, keyframes: Sequence[int]) -> None:
+        """Match by nearest neighbours, where that has not been done."""
+        if fresh := [index for index in keyframes if index not in self.matches]:
+            placed = [self._map.placed(index) for index in fresh]
+            found = match_nearest(self.sighting, placed, self._map.kind.least_similarity)
+            self.matches.update(zip(fresh, found, strict=True))
+
+    def promise(self) -> int:
+        """The most matches that either of the first two candidates has."""
+        self.match(self.ranked[:2])
+        return max(len(self.matches[index]) for index in self.ranked[:2])
+
+    def match_learned(self, matcher: Matcher, preferred: Sequence[int]) -> None:
+        """Run the learned matcher on the likeliest keyframe that has not had it."""
+        for index in (*preferred, *self._by_count()):
+            if index not in self.learned:
+                self.match([index])
+                self.learned[index] = match_learned(self.sighting, self._map.placed(index), matcher)
+                return
+
+    def best(self, near: Expectation | None = None) -> Hypothesis | None:
+        self.match(self.ranked[:FIRST_CANDIDATES])
+        if near:
+            found = propose(near.plausible(self.unguided()), 300)
+            return found and self.sharpened(found)
+        best = self._best_place(places=1)
+        if best is None or len(best) < PLENTY:
+            self.match(self.ranked[:ALL_CANDIDATES])
+            best = self._best_place(PLACES_TRIED)
+        return best and self.sharpened(best)
+
+    def guided(self, pose: Pose, keyframes: Sequence[int], known: Sequence[Matches] = ()) -> Hypothesis | None:
+        """The pose refitted to all the landmarks round these keyframes that are where it says."""
+        around = dict.fromkeys([*keyframes[:3], *self._map.placed(keyframes[0]).neighbours.tolist()])
+        placed = [self._map.placed(index) for index in list(around)[:GUIDED_KEYFRAMES]]
+        found = match_guided(self.sighting, pose, placed, self._map.kind.least_similarity)
+        return refined(Matches.joined([*known, found]), pose)
+
+    def sharpened(self, start: Hypothesis) -> Hypothesis:
+        return self.guided(start.pose, start.keyframes, [start.inliers]) or start
+
+    def unguided(self, keyframes: Sequence[int] = (), learned: bool = True) -> Matches:
+        """The matches with these keyframes, or with all."""
+        sources = (self.matches, self.learned) if learned else (self.matches,)
+        chosen = keyframes or list(self.matches)
+        return Matches.joined([source[index] for source in sources for index in chosen if index in source])
+
+    def support(self, hypothesis: Hypothesis, learned: bool = True) -> Matches:
+        """The evidence for a pose that its own guided search did not create."""
+        return fitting(self.unguided(learned=learned), hypothesis.pose)
+
+    def rivals(self, best: Hypothesis, support: int) -> Iterator[Hypothesis]:
+        """Other poses that the matches allow, here or in other places that look like this."""
+        own = {*best.keyframes, *self._map.placed(best.keyframes[0]).neighbours.tolist()}
+        self.match(self._other_places(own))
+        everything = Matches.concatenated([*self.matches.values(), *self.learned.values()])
+        unexplained = everything[errors_under(everything, best.pose) > 2 * INLIER_SIGMAS]
+        for group in self._places(unexplained.sources(), RIVAL_PLACES + 1):
+            matches = Matches.joined([unexplained[np.isin(unexplained.keyframes, group[:POOLED_KEYFRAMES])]])
+            if len(matches) < support / 4:
+                # Too few to match the best pose; but what that leaves out could be the background.
+                matches = matches[~np.isin(matches.keypoints, best.inliers.keypoints)]
+            if len(np.unique(matches.keypoints)) >= min(support / 3, 2 * MIN_MATCHES) and (rival := propose(matches, 300)) and rival.differs_from(best):
+                yield refined(self.unguided(), rival.pose) or rival
+
+    def flipped(self, best: Hypothesis) -> Hypothesis | None:
+        """The other pose that a flat scene allows, if the matches leave room for one."""
+        twin = refined(best.inliers, seen_from_the_other_side(best), reach=10 * INLIER_SIGMAS)
+        if twin is None or len(twin) < len(best) / 3:
+            return None
+        twin = refined(Matches.joined([best.inliers, self.unguided()]), twin.pose)
+        return self.sharpened(twin) if twin and twin.differs_from(best) else None
+
+    def _by_count(self) -> list[int]:
+        return sorted(self.matches, key=lambda k: -len(self.matches[k]) - len(self.learned.get(k, ())))
+
+    def _places(self, keyframes: Sequence[int], count: int) -> Iterator[list[int]]:
+        """The keyframes, in groups that see the same landmarks as their first."""
+        left = list(keyframes)
+        for _ in range(count):
+            if not left:
+                return
+            near = {left[0], *self._map.placed(left[0]).neighbours.tolist()}
+            yield [index for index in left if index in near]
+            left = [index for index in left if index not in near]
+
+    def _best_place(self, places: int) -> Hypothesis | None:
+        best = None
+        for group in self._places(self._by_count(), places):
+            matches = self.unguided(group[:POOLED_KEYFRAMES])
+            if len(matches) >= max(MIN_MATCHES, len(best or ())):
+                found = propose(matches, 1000)
+                best = found if len(found or ()) > len(best or ()) else best
+        return best
+
+    def _other_places(self, own: set[int]) -> list[int]:
+        """The best-ranked keyframe of each place that retrieval could not tell from this one."""
+        others: list[int] = []
+        covered = set(own)
+        for index, score in zip(self.ranked, self.scores, strict=True):
+            if score < RIVAL_SCORE * self.scores[0] or len(others) == RIVAL_PLACES:
+                break
+            if index not in covered:
+                others.append(index)
+                covered.update(self._map.neighbours(index).tolist())
+        return others
+
+
+class Searcher:
+    """Starts searches: of a sighting as it is, rolled or mirrored."""
+
+    def __init__(self, place: Map, retriever: Retriever, steering: Steering, stopwatch: Stopwatch) -> None:
+        self._map, self._retriever, self._steering, self._stopwatch = place, retriever, steering, stopwatch
+
+    def search(self, sighting: Sighting, turn: int = 0, retriever: Retriever | None = None) -> Search:
+        with self._stopwatch("retrieval"):
+            steered = self._steering.turned(sighting, turn) if turn else sighting
+            return Search(self._map, retriever or self._retriever, steered, sighting, turn)
+
+    def mirrored(self, search: Search) -> Search:
+        return self.search(self._steering.mirrored(search.upright))
+
+    def turned(self, upright: Search) -> Search | None:
+        """The search at another roll, if one promises more: the camera may be on its side."""
+        searches = [self.search(upright.upright, turn) for turn in self._steering.turns]
+        likeliest = sorted(searches, key=lambda search: -search.scores[0])[:2]
+        best = max([upright, *likeliest], key=Search.promise)
+        return None if best is upright else best

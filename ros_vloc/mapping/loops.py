@@ -1,0 +1,91 @@
+"""Revisits: where the robot saw a place again, and the drift that they reveal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ros_vloc.geometry.pnp import Correspondences, Reprojection, ransac_pose
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.mapping.adjustment import solve_with_prior
+from ros_vloc.mapping.matching import Pair
+from ros_vloc.mapping.priors import Prior, relative_errors
+from ros_vloc.mapping.scene import Poses, Scene, block_rows
+from ros_vloc.mapping.tracks import Tracks
+
+MIN_INLIERS = 20
+#: How far odometry can be off between two keyframes: at once, and for each metre between them.
+#: A revisit that needs more is a look-alike.
+POSSIBLE = np.array([0.25, 4.0])  # metres and degrees
+POSSIBLE_PER_METRE = np.array([0.04, 0.4])
+#: A link within these sigmas of the given poses shows no drift.
+AGREEING_SIGMAS = 5.0
+#: Drift is believed when this many links show it.
+MIN_LOOPS = 3
+
+
+@dataclass(frozen=True)
+class Link:
+    """Where the second of a pair is, by the landmarks of the first."""
+
+    pair: Pair
+    pose: Pose
+    covariance: np.ndarray
+    possible: bool
+    agrees: bool
+
+
+def measure_links(scene: Scene, tracks: Tracks, pairs: Sequence[Pair]) -> list[Link]:
+    landmark_of, covariances = tracks.landmark_of(scene), tracks.covariances(scene, scene.given, 1.0)
+    links = []
+    for pair in pairs:
+        pair = max(pair, pair.reversed(), key=lambda p: np.count_nonzero(landmark_of[p.matches[:, 0]] >= 0))
+        own, other = landmark_of[pair.matches[:, 0]], pair.matches[:, 1]
+        own, other = own[own >= 0], other[own >= 0]
+        seen = Correspondences(scene.rays[other], scene.pixel_sizes[other], tracks.points[own], covariances[own])
+        if len(seen) >= MIN_INLIERS and (pose := ransac_pose(seen, 6, 100)):
+            links += _link(scene, pair, seen, pose)
+    # A keyframe with a look-alike cannot tell drift from yet another look-alike.
+    doubled = {end for link in links if not link.possible for end in (link.pair.first, link.pair.second)}
+    return [
+        link
+        for link in links
+        if link.possible and (link.agrees or not {link.pair.first, link.pair.second} & doubled)
+    ]
+
+
+def _link(scene: Scene, pair: Pair, seen: Correspondences, pose: Pose) -> list[Link]:
+    reprojection = Reprojection(seen, pose)
+    pose = reprojection.refine(pose)
+    if np.count_nonzero(reprojection.errors(pose) < 4) < max(MIN_INLIERS, len(seen) / 2):
+        return []
+    # The landmarks rest on the very poses that are in doubt, and share their errors.
+    depth = float(np.median(pose.apply_inverse(seen.points)[:, 2]))
+    baseline = np.linalg.norm(pose.translation - scene.given.positions[pair.first])
+    floor = np.diag([0.004 * depth + 0.02 * baseline] * 3 + [0.005] * 3) ** 2
+    covariance = 4 * reprojection.covariances(pose, np.zeros(len(seen)))[0] + floor
+    given = scene.given[pair.second]
+    step = given.step_to(pose)
+    agrees = bool(step @ np.linalg.solve(covariance, step) < AGREEING_SIGMAS**2)
+    limit = POSSIBLE + POSSIBLE_PER_METRE * scene.travelled_between(pair.first, pair.second)
+    return [Link(pair, pose, covariance, agrees or bool(np.all(given.distance_to(pose) < limit)), agrees)]
+
+
+def close_loops(scene: Scene, links: Sequence[Link]) -> Poses:
+    """The poses that best fit the links and the robot's steps: a start for the full adjustment."""
+    couples = np.array([(link.pair.first, link.pair.second) for link in links])
+    measured = Poses.of([pose for link in links for pose in (scene.given[link.pair.first], link.pose)])
+    whitening = np.linalg.inv(np.linalg.cholesky([link.covariance for link in links]))
+    poses, prior = scene.given, Prior(scene, drifting=True)
+    # The loss starts wide, to let the loops pull at all, and narrows to shed the false ones.
+    for width in np.geomspace(100, 3, 12):
+        jacobian, errors = relative_errors(measured, poses, couples)
+        errors = np.einsum("nij,nj->ni", whitening, errors)
+        weights = 1 / np.sqrt(1 + np.sum(errors**2, axis=1) / width**2)
+        jacobian = block_rows(whitening * weights[:, None, None], np.arange(len(links)), len(links)) @ jacobian
+        gradient = jacobian.T @ (errors * weights[:, None]).ravel()
+        poses = poses.moved(solve_with_prior(scene, poses, sparse.csr_matrix(jacobian.T @ jacobian), gradient, prior, learn=False))
+    return poses
