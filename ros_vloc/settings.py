@@ -78,3 +78,61 @@ class LocalizationSettings(Settings):
     planar: bool = setting(False, "For ground robots: estimate x, y and heading only.")
     max_coast_time: float = setting(10.0, "Seconds on odometry alone, after which the state is lost.")
     max_coast_sigma: float = setting(0.3, "Metres of position sigma, beyond which the state is lost.")
+
+
+@dataclass(frozen=True)
+class EvaluationSettings(Settings):
+    mode: str = setting("both", "Which way to localise.", ("both", "cold", "tracking"))
+    up: str = setting("z", "The map's vertical axis, for horizontal errors and the plan.", ("x", "y", "z"))
+    every: int = setting(1, "In the cold run, take only every so many frames.", least=1)
+    min_recall: float = setting(0.0, "Fail if a smaller share of frames is within 5 cm and 5 degrees.")
+    min_coverage: float = setting(0.0, "Fail if a smaller share of frames gets a fix.")
+    max_wrong: int = setting(-1, "Fail with more fixes than this over 0.5 m or 10 degrees off; -1 for no limit.", least=-1)
+    max_median_error: float = setting(0.0, "Fail with a larger median error, in metres; 0 for no limit.")
+    max_gap: float = setting(0.0, "Fail with a longer time without a fix, in seconds; 0 for no limit.")
+
+
+@dataclass(frozen=True)
+class NodeSettings(Settings):
+    map: str = setting("", "The map's file.")
+    cameras: tuple[str, ...] = setting(
+        (),
+        "For several cameras, their names. Each NAME has the topics NAME/image, NAME/camera_info "
+        "and NAME/depth, and the parameters NAME.calibration, NAME.images, NAME.mask and "
+        "NAME.time_offset.",
+    )
+
+
+@dataclass(frozen=True)
+class MapperSettings(NodeSettings):
+    pose_source: str = setting(
+        "tf",
+        "Where the poses come from: TF, the topic `pose` or the topic `odom`.",
+        ("tf", "pose", "odom"),
+    )
+    extend: bool = setting(False, "Add to the existing map, placing frames by localising in it.")
+
+
+@dataclass(frozen=True)
+class RelocalizerSettings(NodeSettings):
+    autostart: bool = setting(True, "Configure and activate at once, with no lifecycle manager.")
+    publish_tf: bool = setting(True, "Broadcast map -> odom. Turn off if anything else does.")
+    tf_rate: float = setting(20.0, "Broadcasts a second.", least=1)
+    transform_tolerance: float = setting(0.2, "Seconds by which the broadcast is post-dated.")
+    max_rate: float = setting(0.0, "The most frames a second to work on; 0 for no limit.")
+    on_demand: bool = setting(False, "Rest after each fix, until ~/relocalize is called.")
+    px4: bool = setting(False, "Publish each fix on /fmu/in/vehicle_visual_odometry. Needs px4_msgs.")
+    north_aligned: bool = setting(False, "The map's x is east and its y true north, so PX4 gets NED.")
+
+
+@dataclass(frozen=True)
+class ReplaySettings(Settings):
+    source: str = setting("", "The bag or folder to play.")
+    image: str = setting("auto", "Its image topic, if it has several.")
+    with_poses: bool = setting(False, "Also play its poses, as map -> base in TF, for a mapper.")
+    speed: float = setting(1.0, "How many times faster than it was recorded.", least=0.01)
+
+
+#: Each node's parameters.
+MAPPER_PARAMETERS = (MapperSettings, MappingSettings, FrameSettings, CameraSettings, RuntimeSettings)
+RELOCALIZER_PARAMETERS = (RelocalizerSettings, LocalizationSettings, FrameSettings, CameraSettings, RuntimeSettings)

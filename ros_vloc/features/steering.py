@@ -20,7 +20,8 @@ from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features, unit
 from ros_vloc.features.views import Sighting
-from ros_vloc.runtime.graph import atomic_write, cache_folder
+from ros_vloc.output import atomic_write
+from ros_vloc.runtime.graph import cache_folder
 
 log = logging.getLogger(__name__)
 

@@ -30,6 +30,13 @@ class Sighting:
     #: How far each ray moves for one of the scaled picture's pixels.
     pixel_sizes: np.ndarray
 
+    @staticmethod
+    def of(features: Features, camera: Camera) -> Sighting:
+        """From features that are in this camera's own pixels."""
+        rays = camera.rays(features.pixels)
+        usable = np.isfinite(rays[:, 0])
+        return Sighting(features[usable], features.pixels[usable], rays[usable], camera.pixel_sizes(rays[usable]))
+
     def __len__(self) -> int:
         return len(self.rays)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ros_vloc.errors import VlocError
-from ros_vloc.runtime.graph import atomic_write
+from ros_vloc.output import atomic_write
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,12 @@ def fit_rigid(targets: Sequence[Pose], sources: Sequence[Pose]) -> Pose:
     Orientations count as well as positions, so a straight path leaves no roll undecided.
     """
     there, here = (np.array([pose.translation for pose in poses]) for poses in (targets, sources))
-    turns = sum(a.rotation @ b.rotation.T for a, b in zip(targets, sources, strict=True))
+    turns = np.sum([a.rotation @ b.rotation.T for a, b in zip(targets, sources, strict=True)], axis=0)
+    return fit_points(there, here, turns)
+
+
+def fit_points(there: np.ndarray, here: np.ndarray, turns: np.ndarray | float = 0.0) -> Pose:
+    """The transform that best takes `here` to `there`; `turns` is a sum of rotations that vote too."""
     left, _, right = np.linalg.svd((there - there.mean(0)).T @ (here - here.mean(0)) + turns)
     rotation = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
     return Pose(rotation, there.mean(0) - rotation @ here.mean(0))

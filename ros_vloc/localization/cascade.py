@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from ros_vloc.features.method import Method
-from ros_vloc.features.views import MAX_PIXELS, Sighting, observe, scaled_size
+from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.features.views import MAX_PIXELS, Sighting, full_scale, observe, scaled_size
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.localization.judge import Attempt, Judge
@@ -29,59 +30,65 @@ PRECISE_METRES = float(os.environ.get('SM',0.025))
 STARVED = (Reason.UNKNOWN_PLACE, Reason.WEAK, Reason.BUNCHED, Reason.IMPRECISE)
 
 
+def scales_for(camera: Camera, map_focal: float) -> tuple[float, float]:
+    """Of the glance and of the full look, which shows things the size that the map saw them."""
+    own, pixels = full_scale(camera), camera.width * camera.height
+    # Coarse steps keep the number of engines small, and the mapping camera gets the mapper's.
+    steps = round(3 * math.log2(map_focal / (camera.focal * own)))
+    alike = own * (1 if abs(steps) <= 1 else 2 ** (steps / 3))
+    full = min(alike, math.sqrt(2), math.sqrt(MAX_PIXELS / pixels))
+    return min(max(math.sqrt(GLANCE_PIXELS / pixels), alike / 2), full), full
+
+
+def load_engines(method: Method, camera: Camera, scales: Sequence[float]) -> None:
+    for scale in scales:
+        features = method.extract(dead_leaves(*scaled_size(camera, scale, method.kind.stride), 0, shapes_per_megapixel=300))
+    if method.match:
+        method.match(features, features)
+
+
 class Cascade:
     def __init__(self, place: Map, method: Method, searcher: Searcher, judge: Judge, stopwatch: Stopwatch) -> None:
-        self._map, self._method, self._stopwatch = place, method, stopwatch
+        self._map_focal, self._method, self._stopwatch = place.placed(0).camera.focal, method, stopwatch
         self._searcher, self._judge = searcher, judge
 
     def scales(self, camera: Camera) -> tuple[float, float]:
-        """Of the glance and of the full look, which shows things the size that the map saw them."""
-        alike, pixels = self._map.placed(0).camera.focal / camera.focal, camera.width * camera.height
-        # Coarse steps keep the number of engines small.
-        alike = 1.0 if 0.75 < alike < 1.3 else 2 ** (round(3 * math.log2(alike)) / 3)
-        full = min(alike, math.sqrt(2), math.sqrt(MAX_PIXELS / pixels))
-        return min(max(math.sqrt(GLANCE_PIXELS / pixels), alike / 2), full), full
-
-    def prepare(self, camera: Camera) -> None:
-        """Load all that frames of this camera may need, so that none has to wait for it."""
-        for scale in self.scales(camera):
-            width, height = scaled_size(camera, scale, self._method.kind.stride)
-            self._method.extract(np.zeros((height, width), np.uint8))
-        if self._method.match:
-            self._method.match(self._map.placed(0).features, self._map.placed(0).features)
+        return scales_for(camera, self._map_focal)
 
     def locate(self, frame: Frame, glanced: Sighting | None = None) -> Attempt | None:
         """None if the frame has too few features to try with. `glanced` saves taking a glance."""
         glance, full = self.scales(frame.camera)
-        sighting = glanced or self.observe(frame, glance)
+        closer = partial(self.observe, frame, full) if full > glance else None
+        return self.of_sighting(glanced or self.observe(frame, glance), frame.camera, closer)
+
+    def of_sighting(self, sighting: Sighting, camera: Camera, closer: Callable[[], Sighting] | None = None) -> Attempt | None:
         if len(sighting) < MIN_KEYPOINTS:
             return None
-        attempt = self._judge.attempt(frame, self._searcher.search(sighting), "glance")
+        attempt = self._judge.attempt(camera, self._searcher.search(sighting), "glance")
         if attempt.support < SURE_SUPPORT and (turned := self._searcher.turned(attempt.search)):
-            attempt = _better(attempt, self._judge.attempt(frame, turned, "glance"))
-        if full > glance and not _settled(attempt):
-            search = self._searcher.search(self.observe(frame, full), attempt.search.turn)
-            attempt = _better(attempt, self._judge.attempt(frame, search, "full"))
-        elif full > glance and not attempt.objection and attempt.sigma > PRECISE_METRES:
-            search = self._searcher.search(self.observe(frame, full), attempt.search.turn)
-            attempt = self._judge.polished(attempt, search)
+            attempt = _better(attempt, self._judge.attempt(camera, turned, "glance"))
+        if closer and not _settled(attempt):
+            search = self._searcher.search(closer(), attempt.search.turn)
+            attempt = _better(attempt, self._judge.attempt(camera, search, "full"))
+        elif closer and not attempt.objection and attempt.sigma > PRECISE_METRES:
+            attempt = self._judge.polished(attempt, self._searcher.search(closer(), attempt.search.turn))
         if not _settled(attempt):
-            attempt = self._learned(frame, attempt)
+            attempt = self._learned(camera, attempt)
         if not _settled(attempt) and attempt.support >= CHANCE_SUPPORT:
-            attempt = self._learned(frame, attempt)
+            attempt = self._learned(camera, attempt)
         return attempt
 
     def observe(self, frame: Frame, scale: float) -> Sighting:
         with self._stopwatch("extraction"):
             return observe(frame, scale, self._method)
 
-    def _learned(self, frame: Frame, attempt: Attempt) -> Attempt:
+    def _learned(self, camera: Camera, attempt: Attempt) -> Attempt:
         if self._method.match is None:
             return attempt
         likeliest = attempt.best.keyframes[:2] if attempt.best and attempt.support >= CHANCE_SUPPORT else []
         with self._stopwatch("learned matching"):
             attempt.search.match_learned(self._method.match, likeliest)
-        return self._judge.attempt(frame, attempt.search, "learned")
+        return self._judge.attempt(camera, attempt.search, "learned")
 
 
 def _settled(attempt: Attempt) -> bool:

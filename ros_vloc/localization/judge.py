@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.localization import uncertainty
 from ros_vloc.localization.hypothesis import Hypothesis
@@ -59,11 +59,11 @@ class Judge:
     def __init__(self, place: Map, searcher: Searcher, stopwatch: Stopwatch) -> None:
         self._map, self._searcher, self._stopwatch = place, searcher, stopwatch
 
-    def attempt(self, frame: Frame, search: Search, stage: str) -> Attempt:
+    def attempt(self, camera: Camera, search: Search, stage: str) -> Attempt:
         with self._stopwatch("matching and solving"):
             best = search.best()
         with self._stopwatch("verification"):
-            return self._examined(frame, search, best, stage) if best else Attempt(search, stage)
+            return self._examined(camera, search, best, stage) if best else Attempt(search, stage)
 
     def polished(self, attempt: Attempt, finer: Search) -> Attempt:
         """An accepted pose, refitted to the keypoints of a larger picture."""
@@ -75,17 +75,17 @@ class Judge:
         covariance = uncertainty.of_matches(best) + uncertainty.of_map(self._map, best)
         return replace(attempt, search=finer, stage="full", best=best, covariance=covariance)
 
-    def attempt_near(self, frame: Frame, search: Search, expected: Expectation) -> Attempt:
+    def attempt_near(self, camera: Camera, search: Search, expected: Expectation) -> Attempt:
         """Knowing the place settles which look-alike this is. Every other check still applies."""
         with self._stopwatch("matching and solving"):
             best = search.best(near=expected)
         if best is None or not expected.allows(best.pose):
             return Attempt(search, "near")
         with self._stopwatch("verification"):
-            return self._examined(frame, search, best, "near", expected)
+            return self._examined(camera, search, best, "near", expected)
 
     def _examined(
-        self, frame: Frame, search: Search, best: Hypothesis, stage: str, expected: Expectation | None = None
+        self, camera: Camera, search: Search, best: Hypothesis, stage: str, expected: Expectation | None = None
     ) -> Attempt:
         support, pixels = search.support(best), search.sighting.pixels
         if len(support) < CHANCE_SUPPORT:
@@ -100,7 +100,7 @@ class Judge:
             support = search.support(best)
         measured = uncertainty.of_matches(best)
         covariance = measured + uncertainty.of_map(self._map, best)
-        objection = objection_to(self._map, best, covariance, len(support), pixels[best.inliers.keypoints], frame.camera)
+        objection = objection_to(self._map, best, covariance, len(support), pixels[best.inliers.keypoints], camera)
         if twin and best.worth - twin.worth < max(TWIN_MARGIN, TWIN_SHARE * best.worth):
             objection = Reason.AMBIGUOUS
         for rival in rivals:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ros_vloc.features.method import load_method
+from ros_vloc.features.method import Method, load_method
 from ros_vloc.features.steering import Steering
+from ros_vloc.features.types import Features
+from ros_vloc.features.views import Sighting
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.localization.matches import match_guided
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.localization.cascade import MIN_KEYPOINTS, Cascade
+from ros_vloc.localization.cascade import MIN_KEYPOINTS, Cascade, load_engines
 from ros_vloc.localization.judge import Attempt, Judge
 from ros_vloc.localization.nearby import Expectation, Neighbourhoods
 from ros_vloc.localization.result import Reason, Refusal, Result
 from ros_vloc.localization.search import Searcher
 from ros_vloc.localization.tracker import Track, follow
 from ros_vloc.retrieval.index import Retriever, SignatureIndex
-from ros_vloc.runtime.graph import Runtime
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
@@ -27,26 +31,42 @@ REFRESH_PAUSE = 2
 
 
 class Localizer:
-    def __init__(self, place: Map, runtime: str | Runtime = "auto", retriever: Retriever | None = None) -> None:
+    def __init__(self, place: Map, runtime: str | Method = "auto", retriever: Retriever | None = None) -> None:
+        """`runtime` is a runtime's name, or the map's method if that is already loaded."""
         self.map, self.stopwatch = place, Stopwatch()
-        self.method = load_method(place.kind.name, runtime)
+        self.method = load_method(place.kind.name, runtime) if isinstance(runtime, str) else runtime
         self.retriever = retriever or SignatureIndex.of(place.arrays, place.signatures, place.kind.descriptor_length)
         self.searcher = Searcher(place, self.retriever, Steering(self.method), self.stopwatch)
         self._judge = Judge(place, self.searcher, self.stopwatch)
         self.cascade = Cascade(place, self.method, self.searcher, self._judge, self.stopwatch)
         self._neighbourhoods = Neighbourhoods(place)
         self._threads = ThreadpoolController()
+        self._prepared: list[Camera] = []
         self._tracks: dict[str, Track] = {}
         self._pauses: dict[str, int] = {}
 
     def prepare(self, camera: Camera) -> None:
         """Load the engines for a camera now, and not in the middle of a run."""
-        self.cascade.prepare(camera)
+        if camera not in self._prepared:
+            load_engines(self.method, camera, self.cascade.scales(camera))
+            self._prepared = [*self._prepared[-15:], camera]
 
     def cold(self, frame: Frame) -> Result:
         """From this frame alone. It neither uses nor leaves any memory."""
         with self._one_blas_thread():
             return _result(self.cascade.locate(frame))
+
+    def of_features(self, features: Features, camera: Camera) -> Result:
+        """As `cold`, for a stored keyframe."""
+        with self._one_blas_thread():
+            return _result(self.cascade.of_sighting(Sighting.of(features, camera), camera))
+
+    def landmarks_found(self, frame: Frame, pose: Pose, keyframes: Sequence[int]) -> np.ndarray:
+        """Which of these keyframes' landmarks the frame shows, given its pose."""
+        sighting = self.cascade.observe(frame, self.cascade.scales(frame.camera)[1])
+        # One keyframe at a time, or duplicates of a landmark would compete for its keypoint.
+        found = (match_guided(sighting, pose, [self.map.placed(k)], self.map.kind.least_similarity) for k in keyframes)
+        return np.concatenate([matches.landmark_ids for matches in found])
 
     def locate(self, frame: Frame, expected: Expectation | None) -> Result:
         """Carry on from this camera's last fix if `expected` says where it has got to."""
@@ -88,7 +108,7 @@ class Localizer:
             return None
         nearby = self._neighbourhoods.around(expected.map_from_camera, frame.camera)
         turn = 0 if self.map.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
-        return self._judge.attempt_near(frame, self.searcher.search(sighting, turn, nearby), expected)
+        return self._judge.attempt_near(frame.camera, self.searcher.search(sighting, turn, nearby), expected)
 
     def _one_blas_thread(self) -> AbstractContextManager[object]:
         """The matrices here are small, and BLAS's idle threads would spin on the networks' cores."""

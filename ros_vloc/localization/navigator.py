@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import threading
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,21 +38,22 @@ class _Seen:
 class Navigator:
     """One thread may `locate`; any may use `estimator` while it holds `lock`."""
 
-    def __init__(self, localizer: Localizer, settings: LocalizationSettings) -> None:
+    def __init__(self, localizer: Localizer, settings: LocalizationSettings, lock: AbstractContextManager[object] | None = None) -> None:
         self.localizer, self._settings = localizer, settings
-        self.estimator, self.lock = Estimator(settings), threading.RLock()
+        self.estimator, self.lock = Estimator(settings), lock or nullcontext()
         self._recent: list[_Seen] = []
         self._stamps: dict[str, int] = {}
         self._hint: Pose | None = None
         self._hint_stamp: int | None = None
-        self._epoch = 0
+        #: Counts the times that all was dropped. A result from before the last one is void.
+        self.epoch = 0
 
     def reset(self, hint: Pose | None = None) -> None:
         """Drop all that is known. A hint, map_from_base, helps to choose between look-alikes."""
         with self.lock:
             self.estimator.reset()
             self._recent, self._hint, self._hint_stamp = [], hint, None
-            self._epoch += 1
+            self.epoch += 1
 
     def suggest(self, hint: Pose) -> None:
         """A hint that the estimate bears out changes nothing; one that it contradicts starts afresh."""
@@ -66,7 +67,7 @@ class Navigator:
                 self.reset()  # the bag has looped, or the clock was set back
                 self._stamps.clear()
             self._stamps[frame.camera_name] = frame.stamp
-            expected, epoch = self._expectation(frame), self._epoch
+            expected, epoch = self._expectation(frame), self.epoch
         result = self.localizer.cold(frame) if self._settings.cold else self.localizer.locate(frame, expected)
         if isinstance(result, Fix) and self._settings.planar:
             result = _on_the_floor(result, frame)
@@ -75,10 +76,10 @@ class Navigator:
         map_from_base, covariance = result.of_base(frame.base_from_camera)
         measured = Belief(frame.stamp, map_from_base, covariance, frame.odom_from_base)
         with self.lock:
-            if self._settings.cold:
+            if self._settings.cold and epoch == self.epoch:
                 self.estimator.replace(measured)
                 return result
-            if epoch == self._epoch and self.estimator.offer(measured, unaided=result.stage not in AIDED):
+            if epoch == self.epoch and self.estimator.offer(measured, unaided=result.stage not in AIDED):
                 self._recent, self._hint = [*self._recent[-1:], _Seen(frame.stamp, map_from_base)], None
                 return result
         self.localizer.forget(frame.camera_name)

@@ -1,99 +1,66 @@
-"""Which frames become keyframes: sharp ones that show enough that the last did not."""
+"""Frames to keyframes."""
 
 from __future__ import annotations
 
-from collections import deque
-from dataclasses import dataclass
-from enum import Enum
+import logging
+from collections import defaultdict
 
 import cv2
 import numpy as np
 
-from ros_vloc.features.views import brighten, resize
+from ros_vloc.errors import VlocError
+from ros_vloc.features.method import Method
+from ros_vloc.features.views import full_scale, observe
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
+from ros_vloc.mapping.depth import sample_depths
+from ros_vloc.mapping.picker import KeyframePicker, Verdict, preview
+from ros_vloc.settings import MappingSettings
+from ros_vloc.store.records import Keyframe
 
-PREVIEW_WIDTH = 160
-#: Below both, the camera stands still, whatever moves in front of it.
-STILL_METRES, STILL_DEGREES = 0.01, 1.0
-#: A new keyframe is due once the picture has moved by this share of its width,
-MIN_SHIFT = 0.06
-#: or this little of the last one can still be followed.
-MIN_OVERLAP = 0.7
-#: or the camera has gone this far, since repeated shelves or windows can look as if it had not.
-FAR_METRES = 1.0
-#: A frame is blurred when its sharpness is below this share of the recent frames'.
-MIN_SHARPNESS = 0.4
-RECENT_FRAMES = 15
+log = logging.getLogger(__name__)
+
+MIN_KEYPOINTS = 30
 
 
-class Verdict(Enum):
-    KEYFRAME = "keyframe"
-    NO_POSE = "without a pose"
-    STILL = "standing still"
-    OVERLAPPING = "much like the last keyframe"
-    BLURRED = "blurred"
-    FEATURELESS = "featureless"
+class KeyframeMaker:
+    def __init__(self, method: Method, settings: MappingSettings, recording: str, needs_poses: bool) -> None:
+        self._method, self._settings = method, settings
+        self._recording, self._needs_poses = recording, needs_poses
+        self._pickers: defaultdict[str, KeyframePicker] = defaultdict(KeyframePicker)
+        self._warned_of_depth = False
 
+    def make(self, frame: Frame) -> Keyframe | Verdict:
+        """The frame as a keyframe, or why it is not one."""
+        picker, pose = self._pickers[frame.camera_name], frame.map_from_camera if self._needs_poses else None
+        if self._needs_poses and pose is None:
+            return Verdict.NO_POSE
+        if verdict := picker.objection(frame.image, pose):
+            return verdict
+        sighting = observe(frame, full_scale(frame.camera), self._method)
+        if len(sighting) < MIN_KEYPOINTS:
+            return Verdict.FEATURELESS
+        picker.took(frame.image, pose)
+        thumbnail = b""
+        if self._settings.thumbnails:
+            thumbnail = cv2.imencode(".jpg", preview(frame.image), [cv2.IMWRITE_JPEG_QUALITY, 50])[1].tobytes()
+        return Keyframe(
+            self._recording,
+            frame.camera_name,
+            frame.stamp,
+            frame.camera.resized(*sighting.features.size),
+            pose or Pose(),
+            sighting.features,
+            self._depths(frame, sighting.pixels),
+            thumbnail,
+        )
 
-@dataclass(frozen=True)
-class _Last:
-    pose: Pose
-    preview: np.ndarray
-    corners: np.ndarray | None
-
-
-class KeyframePicker:
-    """For one camera."""
-
-    def __init__(self) -> None:
-        self._last: _Last | None = None
-        self._sharpness: deque[float] = deque(maxlen=RECENT_FRAMES)
-
-    def judge(self, frame: Frame, pose: Pose) -> Verdict:
-        metres, degrees = self._last.pose.distance_to(pose) if self._last else (np.inf, np.inf)
-        if metres < STILL_METRES and degrees < STILL_DEGREES:
-            return Verdict.STILL
-        usual = np.median(self._sharpness) if self._sharpness else 0
-        self._sharpness.append(sharpness(frame.image))
-        if self._sharpness[-1] < MIN_SHARPNESS * usual:
-            return Verdict.BLURRED
-        if self._last and metres < FAR_METRES and _overlaps(self._last, preview(frame.image)):
-            return Verdict.OVERLAPPING
-        return Verdict.KEYFRAME
-
-    def took(self, frame: Frame, pose: Pose) -> None:
-        picture = preview(frame.image)
-        self._last = _Last(pose, picture, cv2.goodFeaturesToTrack(picture, 60, 0.01, 8))
-
-
-def preview(image: np.ndarray) -> np.ndarray:
-    scale = PREVIEW_WIDTH / max(image.shape)
-    return brighten(resize(image, (max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale)))))
-
-
-def sharpness(image: np.ndarray) -> float:
-    """Fine detail over coarse, in the direction with least: contrast and content cancel out."""
-    scale = min(1.0, 320 / max(image.shape))
-    size = max(8, round(image.shape[1] * scale)), max(8, round(image.shape[0] * scale))
-    small = resize(image, size)
-    pairs = (
-        [(small[:, :-step], small[:, step:]) for step in (1, 4)],
-        [(small[:-step], small[step:]) for step in (1, 4)],
-    )
-    energies = [[cv2.norm(a, b, cv2.NORM_L2SQR) for a, b in direction] for direction in pairs]
-    return min(fine / (coarse + 1) for fine, coarse in energies)
-
-
-def _overlaps(last: _Last, picture: np.ndarray) -> bool:
-    if last.corners is None or last.preview.shape != picture.shape:
-        return False
-    moved, found, error = cv2.calcOpticalFlowPyrLK(  # type: ignore[call-overload]
-        last.preview, picture, last.corners, None, winSize=(11, 11), maxLevel=2
-    )
-    followed = (found[:, 0] == 1) & (error[:, 0] < 20)
-    if followed.mean() < MIN_OVERLAP:
-        return False
-    # The upper quartile, since ahead of a robot that drives forward little moves.
-    shift = np.percentile(np.linalg.norm((moved - last.corners)[followed, 0], axis=1), 75)
-    return bool(shift < MIN_SHIFT * PREVIEW_WIDTH)
+    def _depths(self, frame: Frame, pixels: np.ndarray) -> np.ndarray:
+        try:
+            if frame.read_depth and self._settings.depth:
+                return sample_depths(frame.read_depth(), pixels, frame.camera.size)
+        except VlocError as error:
+            if not self._warned_of_depth:
+                log.warning("mapping without a frame's depth: %s", error)
+            self._warned_of_depth = True
+        return np.zeros(len(pixels))

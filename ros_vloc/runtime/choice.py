@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ros_vloc.errors import VlocError
 from ros_vloc.runtime.graph import Runtime
@@ -26,6 +26,16 @@ def choose_runtime(name: str = "auto") -> Runtime:
         log.info("runtime: %s (%s)", runtime.name, why)
         return runtime
     raise VlocError(f"the runtime cannot be used ({'; '.join(passed_over)})")
+
+
+def runtime_faults() -> Iterator[tuple[str, str]]:
+    """Each runtime, with why it cannot be used here; empty if it can."""
+    for name, start in _FASTEST_FIRST.items():
+        try:
+            start()
+            yield name, ""
+        except (VlocError, ImportError) as error:
+            yield name, str(error)
 
 
 def _require_cuda() -> None:

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision, atomic_write
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
+from ros_vloc.output import atomic_write
 from ros_vloc.runtime.parity import first_faithful
 
 _INTEGER_DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8"}

@@ -16,6 +16,10 @@ CHECK_SEEDS = (11, 12)  # not those of tracing or calibration
 MIN_AGREEMENT = 0.85
 
 
+class EngineError(VlocError):
+    """An engine could not be built, loaded or run."""
+
+
 def agreement_with_torch(graph: Graph, network: Network) -> float:
     """The worst agreement over the check inputs; 0 if any output is not finite."""
     from ros_vloc.runtime.torch_runtime import TorchRuntime
@@ -40,8 +44,12 @@ def first_faithful(
     """Build at each precision in turn, and return the first engine that agrees with torch."""
     for precision in precisions:
         log.info("building %s for %s in %s; this is done once", graph.name, runtime, precision)
-        engine, network = build(precision)
-        agreement = agreement_with_torch(graph, network)
+        try:
+            engine, network = build(precision)
+            agreement = agreement_with_torch(graph, network)
+        except EngineError as error:
+            log.error("ENGINE FAILURE: %s in %s under %s: %s", graph.name, precision, runtime, error)
+            continue
         if agreement >= MIN_AGREEMENT:
             log.info("%s agrees with torch on %.0f%% of its answer", graph.name, 100 * agreement)
             return engine, network
@@ -51,6 +59,6 @@ def first_faithful(
             *(graph.name, precision, runtime, 100 * agreement),
         )
     raise VlocError(
-        f"{runtime} computes {graph.name} wrongly at every precision ({', '.join(precisions)}); "
+        f"{runtime} gives no right engine for {graph.name} at any precision ({', '.join(precisions)}); "
         "choose another runtime with --runtime or the `runtime` parameter"
     )

@@ -64,7 +64,6 @@ class BagSource(Source):
             if topic in self.image_topics:
                 yield from self._decoded(synchroniser.ready())
         yield from self._decoded(synchroniser.ready(flush=True))
-        self.map_frame = synchroniser.fixed_frame
 
     def _decoded(self, captures: Iterator[Callable[[], Frame]]) -> Iterator[Frame]:
         for decode in captures:
@@ -165,7 +164,7 @@ class BagSource(Source):
         tree, optical = preview.tree, preview.cameras[0].optical_frame
         has_map = tree.connects(self.map_frame, optical)
         fixed = self.map_frame if has_map else tree.ancestry(optical)[-1]
-        topics = {name: self._first(name) for name in self._of_type(POSE_TYPES)}
+        topics = {name: first for name in self._of_type(POSE_TYPES) if (first := self._first(name))}
         choices = list(topics)
         if tree.moves(fixed, optical):
             # Odometry that TF repeats is no second choice.
@@ -190,6 +189,7 @@ class BagSource(Source):
         if chosen == "tf":
             self.map_frame = fixed
         else:
+            self.map_frame = frame_name(topics[chosen].header.frame_id) or self.map_frame
             child = frame_name(getattr(topics[chosen], "child_frame_id", "")) or self._posed_frame
             # With no TF above the camera, the poses can only be its own; the build checks that.
             alone = len(tree.ancestry(optical)) == 1

@@ -91,7 +91,7 @@ class Bag:
 
     def messages(self, topics: Collection[str], on_fault: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
         for file in self._files:
-            types = _types(file.ros1)
+            types = message_types(ros1=file.ros1)
             parse = types.deserialize_ros1 if file.ros1 else types.deserialize_cdr
             for topic, data in _until_damage(file, topics):
                 try:
@@ -168,7 +168,7 @@ def _warn_cut_short(path: Path) -> None:
 
 
 @cache
-def _types(ros1: bool) -> Typestore:
+def message_types(*, ros1: bool) -> Typestore:
     """Only standard messages are read, so a bag needs no definitions of its own."""
     types = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
     for name in ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage") if ros1 else ():

@@ -114,6 +114,12 @@ def read_grey(file: Path) -> np.ndarray:
     return to_eight_bits(read_picture(file, cv2.IMREAD_GRAYSCALE | cv2.IMREAD_ANYDEPTH))
 
 
+def check_mask(file: str) -> None:
+    """Raise now, and not at every frame, if a mask is named and cannot be read."""
+    if file:
+        read_grey(Path(file).expanduser())
+
+
 @lru_cache(maxsize=16)
 def read_mask(file: str, size: tuple[int, int]) -> np.ndarray | None:
     """A mask picture at an image's size, or None if no file is named."""

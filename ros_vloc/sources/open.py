@@ -5,12 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from ros_vloc.errors import VlocError
+from ros_vloc.sources.colmap import ColmapSource, find_model
 from ros_vloc.sources.folders import EurocSource, TumSource
 from ros_vloc.sources.source import Request, Source
 
 
 def open_source(path: str | Path, request: Request | None = None) -> Source:
-    """A ROS 2 or ROS 1 bag, a TUM RGB-D folder or a EuRoC folder, as frames."""
+    """A ROS 2 or ROS 1 bag, a TUM RGB-D or EuRoC folder, or a COLMAP model, as frames."""
     path, request = Path(path).expanduser(), request or Request()
     if not path.exists():
         raise VlocError(f"{path} does not exist")
@@ -21,6 +22,8 @@ def open_source(path: str | Path, request: Request | None = None) -> Source:
     for folder in (path / "mav0", path):
         if (folder / "cam0" / "data.csv").exists():
             return EurocSource(folder, request)
+    if model := find_model(path):
+        return ColmapSource(path, model, request)
     # rosbags takes a while to import, and folders do not need it.
     from ros_vloc.sources.bag import BagSource
     from ros_vloc.sources.bag_files import bag_files
@@ -28,5 +31,6 @@ def open_source(path: str | Path, request: Request | None = None) -> Source:
     if bag_files(path):
         return BagSource(path, request)
     raise VlocError(
-        f"{path} is not a bag (.mcap, .db3, .bag), a TUM folder (rgb.txt) or a EuRoC folder (cam0)"
+        f"{path} is not a bag (.mcap, .db3, .bag), a TUM folder (rgb.txt), a EuRoC folder (cam0) "
+        "or a COLMAP model"
     )

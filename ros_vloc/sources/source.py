@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import re
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
@@ -15,6 +17,7 @@ from ros_vloc.settings import CameraSettings, FrameSettings
 
 DEPTH_TOLERANCE = SECOND // 40
 MAX_KINDS = 50
+RECENT = 3.0
 
 
 class NoPosesError(VlocError):
@@ -38,19 +41,28 @@ class Request:
     frames: FrameSettings = field(default_factory=FrameSettings)
 
 
+def kind_of(message: str) -> str:
+    """What stays the same from one instance of a fault to the next."""
+    return re.sub(r"[\d.]+", "", message)
+
+
 class Faults:
     """Counts errors by kind, keeping the latest of each as its example."""
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
+        self._times: dict[str, float] = {}
 
     def add(self, error: Exception | str) -> None:
-        kind = re.sub(r"[\d.]+", "", str(error))
+        kind = kind_of(str(error))
         if kind not in self._counts and len(self._counts) >= MAX_KINDS:
             kind = ""
         self._counts[kind] += 1
-        self._examples[kind] = str(error)
+        self._examples[kind], self._times[kind] = str(error), time.monotonic()
+
+    def recent(self) -> list[str]:
+        return [self._examples[kind] for kind, when in self._times.items() if time.monotonic() - when < RECENT]
 
     def __len__(self) -> int:
         return sum(self._counts.values())
@@ -66,6 +78,14 @@ class Source(ABC):
         self.skipped = Faults()
         #: The frame that the poses are in.
         self.map_frame = request.frames.map_frame
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().stem
+
+    def warn_of_skipped(self) -> None:
+        for line in self.skipped.lines():
+            logging.getLogger(__name__).warning("left out: %s", line)
 
     @abstractmethod
     def __len__(self) -> int:

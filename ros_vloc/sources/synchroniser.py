@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ from ros_vloc.sources.source import Faults
 MAX_WAIT = 2 * SECOND
 MAX_WAITING = 256
 MAX_WAITING_BYTES = 1 << 29
+MAX_EXTRAPOLATION = SECOND * 15 // 100
 
 
 @dataclass(frozen=True)
@@ -107,14 +109,14 @@ class Synchroniser:
         """Look up what belongs to an image. If patient, raise NotYetError for what may yet come."""
         source, stamp = arrival.camera, arrival.stamp
         camera = source.camera()
-        map_from_camera = depth = odom_from_base = None
+        map_from_camera = odom_from_base = None
         base_from_camera = Pose()
         if self.tree.connects(self.frames.base_frame, source.optical_frame):
             base_from_camera = self._mount(self.frames.base_frame, source, stamp)
             odom_from_base = self.odometry(stamp, patient)
         if self._wants_poses:
             map_from_camera = self._optional(partial(self._given_pose, source, stamp), patient)
-            depth = self._optional(partial(source.depth_for, arrival.message, patient), patient)
+        depth = self._optional(partial(source.depth_for, arrival.message, patient), patient)
         return lambda: Frame(
             decode_image(arrival.message),
             camera,
@@ -130,12 +132,22 @@ class Synchroniser:
     def odometry(self, stamp: int, patient: bool = False) -> Pose | None:
         """odom_from_base, if the robot has odometry and it covers that instant."""
         odom, base = self.frames.odom_frame, self.frames.base_frame
-        try:
-            return self.tree.lookup(odom, base, stamp) if self.tree.connects(odom, base) else None
-        except TransformError as error:
-            if patient and isinstance(error, NotYetError):
-                raise
+        if not self.tree.connects(odom, base):
             return None
+        try:
+            return self.tree.lookup(odom, base, stamp)
+        except NotYetError:
+            if patient:
+                raise
+        except TransformError:
+            return None
+        # An image can overtake the odometry of its own instant by a sample or two.
+        with suppress(TransformError):
+            newest, pose = self.tree.latest(odom, base)
+            if stamp - newest <= MAX_EXTRAPOLATION:
+                step = self.tree.lookup(odom, base, newest - MAX_EXTRAPOLATION).step_to(pose)
+                return pose.moved(step * ((stamp - newest) / MAX_EXTRAPOLATION))
+        return None
 
     def _optional(self, find: Callable[[], Any], patient: bool) -> Any:
         try:

@@ -64,15 +64,21 @@ class MapWriter:
             self._lock_path.unlink(missing_ok=True)
             self._lock.close()
 
-    def refuse_existing(self, option: str = "--overwrite") -> None:
-        for path in (self.path, self.draft_path):
-            if path.exists():
-                raise VlocError(f"{path} exists; choose another name, or replace it with {option}")
+    @property
+    def is_drafting(self) -> bool:
+        return self._draft is not None
+
+    def refuse_existing(self, draft_only: bool = False) -> None:
+        if self.draft_path.exists():
+            raise VlocError(f"{self.draft_path} holds a stopped mapper's keyframes; run `vloc finish {self.path}`, or delete it")
+        if self.path.exists() and not draft_only:
+            raise VlocError(f"{self.path} exists; choose another name, or replace it with --overwrite (`overwrite` on the node)")
 
     def start(self, header: Header, keyframes: Iterable[Keyframe] = ()) -> None:
         """Begin a draft, with these keyframes in it."""
         self._close_draft()
         if not self.path.exists():
+            self.draft_path.unlink(missing_ok=True)
             self.draft_path = self.path
         with self._new_file(self.draft_path, header) as database:
             self.keyframes = _insert_keyframes(database, keyframes)

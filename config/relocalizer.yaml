@@ -1,0 +1,50 @@
+# Every parameter, at its default. Copy this file, and pass the copy as `params:=`.
+/**:
+  ros__parameters:
+    # The map's file.
+    map: ""
+    # For several cameras, their names. Each NAME has the topics NAME/image, NAME/camera_info and
+    # NAME/depth, and the parameters NAME.calibration, NAME.images, NAME.mask and NAME.time_offset.
+    # cameras: [left, right]
+    # Configure and activate at once, with no lifecycle manager.
+    autostart: true
+    # Broadcast map -> odom. Turn off if anything else does.
+    publish_tf: true
+    # Broadcasts a second.
+    tf_rate: 20.0
+    # Seconds by which the broadcast is post-dated.
+    transform_tolerance: 0.2
+    # The most frames a second to work on; 0 for no limit.
+    max_rate: 0.0
+    # Rest after each fix, until ~/relocalize is called.
+    on_demand: false
+    # Publish each fix on /fmu/in/vehicle_visual_odometry. Needs px4_msgs.
+    px4: false
+    # The map's x is east and its y true north, so PX4 gets NED.
+    north_aligned: false
+    # Treat each frame alone: no tracking, and no memory.
+    cold: false
+    # For ground robots: estimate x, y and heading only.
+    planar: false
+    # Seconds on odometry alone, after which the state is lost.
+    max_coast_time: 10.0
+    # Metres of position sigma, beyond which the state is lost.
+    max_coast_sigma: 0.3
+    # The fixed frame that poses are given in.
+    map_frame: "map"
+    # The robot's odometry frame; empty if it has none.
+    odom_frame: "odom"
+    # The robot's own frame; a pose topic describes this one.
+    base_frame: "base_link"
+    # A ROS or Kalibr calibration file, used in CameraInfo's place.
+    calibration: ""
+    # Whether the images are raw or rectified. auto takes a topic named *rect* for rectified. One
+    # of: auto, raw, rectified.
+    images: "auto"
+    # A picture that is black where the camera sees the robot itself.
+    mask: ""
+    # Seconds to add to the images' stamps.
+    time_offset: 0.0
+    # What runs the networks. auto takes the fastest that works here. One of: auto, tensorrt, cuda,
+    # cpu.
+    runtime: "auto"

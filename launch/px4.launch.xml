@@ -1,0 +1,19 @@
+<!-- Sends each fix to PX4 through its uXRCE-DDS bridge. -->
+<launch>
+  <arg name="map" description="The map's file."/>
+  <arg name="params" default="$(find-pkg-share ros_vloc)/config/autopilot.yaml"/>
+  <arg name="image" default="image" description="Raw or compressed; its /compressed topic is found too."/>
+  <arg name="camera_info" default="camera_info"/>
+  <arg name="use_sim_time" default="false"/>
+  <arg name="north_aligned" default="false" description="The map's x is east and its y true north."/>
+
+  <node pkg="ros_vloc" exec="vloc_relocalizer" output="screen">
+    <param from="$(var params)"/>
+    <param name="map" value="$(var map)"/>
+    <param name="use_sim_time" value="$(var use_sim_time)"/>
+    <remap from="image" to="$(var image)"/>
+    <remap from="camera_info" to="$(var camera_info)"/>
+    <param name="px4" value="true"/>
+    <param name="north_aligned" value="$(var north_aligned)"/>
+  </node>
+</launch>

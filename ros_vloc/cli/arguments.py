@@ -1,0 +1,101 @@
+"""Options that several commands share, made from the settings' one definition."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ros_vloc.errors import VlocError
+from ros_vloc.settings import CameraSettings, FrameSettings, Settings
+
+if TYPE_CHECKING:
+    from ros_vloc.sources.source import Request
+
+S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+SOURCE_HELP = "a ROS 2 or ROS 1 bag, a TUM or EuRoC folder, or a COLMAP model"
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def command(commands: Any, name: str, run: Callable[[argparse.Namespace], int | None], *paths: str) -> argparse.ArgumentParser:
+    """A command, described by its function's docstring, with these positional paths."""
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+    parser.set_defaults(run=run)
+    for argument in paths:
+        parser.add_argument(argument, type=path, metavar=argument.upper(), help=SOURCE_HELP if argument == "source" else None)
+    return parser
+
+
+def add_settings(parser: Any, *kinds: type[Settings], only: Collection[str] = (), omit: Collection[str] = ()) -> None:
+    for field in (field for kind in kinds for field in fields(kind)):
+        if field.name in omit or (only and field.name not in only):
+            continue
+        option, text = field.name.replace("_", "-"), field.metadata["description"]
+        if field.default is True:
+            parser.add_argument(f"--no-{option}", dest=field.name, action="store_false", help=f"Do not {text[0].lower()}{text[1:]}")
+        elif field.default is False:
+            parser.add_argument(f"--{option}", action="store_true", help=text)
+        else:
+            choices, shown = field.metadata["choices"] or None, f" Default: {field.default}." if field.default else ""
+            kind = str.lower if choices else type(field.default)
+            parser.add_argument(f"--{option}", type=kind, default=field.default, choices=choices, help=text + shown)
+
+
+def settings_from(options: argparse.Namespace, kind: type[S]) -> S:
+    return kind(**{field.name: getattr(options, field.name) for field in fields(kind) if field.name in options})
+
+
+def add_source_options(parser: argparse.ArgumentParser, poses: str = "") -> None:
+    """`poses` says what the recording's poses are for, if the command reads them."""
+    group = parser.add_argument_group("reading the source")
+    group.add_argument("--image", action="append", default=[], metavar="TOPIC", help="The image topic, or EuRoC's cam0 or cam1. Repeat it for several cameras.")
+    group.add_argument("--camera-info", default="", metavar="TOPIC", help="The CameraInfo topic.")
+    group.add_argument("--depth-topic", default="", metavar="TOPIC", help="The aligned depth topic.")
+    if poses:
+        group.add_argument("--poses", default="", metavar="FROM", help=f"{poses}: tf, a topic, or a trajectory file.")
+        group.add_argument("--posed-frame", default="", metavar="FRAME", help="The TF frame that a topic's or file's poses describe.")
+    add_settings(group, CameraSettings, FrameSettings)
+
+
+def request_from(options: argparse.Namespace) -> Request:
+    from ros_vloc.sources.source import Request
+
+    return Request(
+        tuple(options.image),
+        options.camera_info,
+        options.depth_topic,
+        getattr(options, "poses", ""),
+        getattr(options, "posed_frame", ""),
+        camera=settings_from(options, CameraSettings),
+        frames=settings_from(options, FrameSettings),
+    )
+
+
+def add_edit_target(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    target = parser.add_mutually_exclusive_group(required=required)
+    target.add_argument("-o", "--output", type=path, help="The new map.")
+    target.add_argument("--in-place", action="store_true", help="Replace MAP itself.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace an existing output.")
+
+
+def edit_target(options: argparse.Namespace) -> Path:
+    if options.output and options.output.resolve() == options.map.resolve():
+        raise VlocError("the output is the map itself; say --in-place if that is meant")
+    target: Path = options.output or options.map
+    return target
+
+
+def progress_bar(items: Iterable[T], task: str) -> Iterable[T]:
+    """A bar on a terminal; elsewhere, a line every few seconds."""
+    from tqdm import tqdm
+
+    from ros_vloc.progress import logged
+
+    return tqdm(items, desc=task, leave=False, delay=0.3) if sys.stderr.isatty() else logged(items, task)

@@ -1,0 +1,46 @@
+"""Commands that localise a recording."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+from ros_vloc.cli.arguments import add_settings, add_source_options, command, path, progress_bar, request_from, settings_from
+from ros_vloc.settings import EvaluationSettings, LocalizationSettings, RuntimeSettings
+
+
+def register(commands: Any) -> None:
+    parser = command(commands, "localize", localize, "map", "source")
+    parser.add_argument("-o", "--output", type=path, required=True, metavar="POSES.txt", help="The trajectory to write.")
+    add_settings(parser, LocalizationSettings, RuntimeSettings)
+    add_source_options(parser)
+
+    parser = command(commands, "evaluate", evaluate, "map", "source")
+    parser.add_argument("-o", "--output", type=path, required=True, metavar="FOLDER", help="Gets evaluation.json and report.html.")
+    add_settings(parser, EvaluationSettings, LocalizationSettings, RuntimeSettings, omit=("cold",))
+    add_source_options(parser, poses="Where the ground truth comes from")
+
+
+def localize(options: Namespace) -> None:
+    """Write a TUM trajectory of the camera in the map. A frame with no fix gets no line."""
+    from ros_vloc.jobs.localizing import write_trajectory
+
+    settings, request = settings_from(options, LocalizationSettings), request_from(options)
+    print(write_trajectory(options.map, options.source, options.output, settings, request, options.runtime, progress_bar).summary())
+
+
+def evaluate(options: Namespace) -> int:
+    """Replay a recording cold and tracking, and report how well it went."""
+    from ros_vloc.evaluation.figures import broken_limits, summarise
+    from ros_vloc.jobs.evaluating import evaluate_source
+
+    settings, localization = settings_from(options, EvaluationSettings), settings_from(options, LocalizationSettings)
+    figures = evaluate_source(
+        options.map, options.source, options.output, settings, localization, request_from(options), options.runtime, progress_bar
+    )
+    print(f"{summarise(figures)}\n{options.output / 'report.html'}")
+    failures = broken_limits(figures, settings)
+    for failure in failures:
+        print(f"vloc: {failure}", file=sys.stderr)
+    return 3 if failures else 0

@@ -1,0 +1,157 @@
+"""Commands that make, change and show maps."""
+
+from __future__ import annotations
+
+import json
+import math
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
+from ros_vloc.cli import arguments
+from ros_vloc.cli.arguments import add_settings, command, path, progress_bar, request_from, settings_from
+from ros_vloc.errors import VlocError
+from ros_vloc.settings import MappingSettings, RuntimeSettings
+
+if TYPE_CHECKING:
+    from ros_vloc.jobs.editing import Edit
+
+
+def register(commands: Any) -> None:
+    parser = command(commands, "build", build, "source", "map")
+    add_settings(parser, MappingSettings, RuntimeSettings)
+    arguments.add_source_options(parser, poses="Where the camera's poses come from")
+
+    command(commands, "finish", finish, "map")
+    command(commands, "info", info, "map").add_argument("--json", action="store_true", help="Print JSON.")
+    command(commands, "view", view, "map").add_argument("-o", "--output", type=path, help="The page. Default: MAP's name, as .html.")
+
+    parser = command(commands, "extend", extend, "map", "source")
+    arguments.add_edit_target(parser, required=False)
+    add_settings(parser, MappingSettings, RuntimeSettings, omit=("features", "overwrite"))
+    arguments.add_source_options(parser)
+
+    parser = command(commands, "merge", merge, "map", "other")
+    arguments.add_edit_target(parser)
+    add_settings(parser, RuntimeSettings)
+
+    parser = command(commands, "remove", remove, "map")
+    arguments.add_edit_target(parser)
+    parser.add_argument("--recording", action="append", default=[], metavar="NAME", help="A recording, as `vloc info` names it.")
+    parser.add_argument("--region", type=float, nargs=6, default=[], metavar=("X0", "Y0", "Z0", "X1", "Y1", "Z1"), help="A box.")
+    parser.add_argument("--unseen-in", type=path, metavar="SOURCE", help="Landmarks that this recording should have seen, and did not.")
+    add_settings(parser, RuntimeSettings)
+    arguments.add_source_options(parser)
+
+    parser = command(commands, "transform", transform, "map")
+    arguments.add_edit_target(parser)
+    move = parser.add_mutually_exclusive_group(required=True)
+    move.add_argument("--pose", type=float, nargs="+", metavar="N", help="The old origin in the new frame: X Y YAW in degrees, or X Y Z QX QY QZ QW.")
+    move.add_argument("--trajectory", type=path, metavar="FILE", help="The mapping camera's poses in the new frame.")
+    move.add_argument("--points", type=path, metavar="FILE", help="Rows of x y z in the map, then x y z in the new frame.")
+    parser.add_argument("--frame", default="", help="The new frame's name.")
+
+    parser = command(commands, "export", export, "map")
+    parser.add_argument("-o", "--output", type=path, required=True, help="A file, or for COLMAP a new folder.")
+    parser.add_argument("--format", type=str.lower, choices=("ply", "tum", "colmap"), help="Default: ply for .ply, tum for .txt, colmap for a folder.")
+
+
+def build(options: Namespace) -> None:
+    """Make a map from a recording with poses."""
+    from ros_vloc.jobs.building import build_map
+
+    settings = settings_from(options, MappingSettings)
+    print(build_map(options.source, options.map, settings, request_from(options), options.runtime, progress_bar))
+
+
+def finish(options: Namespace) -> None:
+    """Finish a map whose mapper was stopped before it could."""
+    from ros_vloc.jobs.building import finish_map
+
+    print(finish_map(options.map, progress_bar))
+
+
+def info(options: Namespace) -> None:
+    """Say what a map holds."""
+    from ros_vloc.evaluation.overview import describe_map
+
+    facts = describe_map(options.map)
+    if options.json:
+        print(json.dumps(facts, indent=2))
+        return
+    for key, value in facts.items():
+        print(f"{key.replace('_', ' ') + ':':20}{json.dumps(value, ensure_ascii=False).strip(chr(34))}")
+
+
+def view(options: Namespace) -> None:
+    """Write an offline page that shows a map in 3D."""
+    from ros_vloc.evaluation.overview import write_view
+
+    output = options.output or path(options.map.with_suffix(".html").name)
+    write_view(options.map, output)
+    print(output)
+
+
+def extend(options: Namespace) -> None:
+    """Add a recording, which needs no poses. No pose in the map moves; with no -o, MAP is replaced."""
+    from ros_vloc.jobs.building import extend_map
+
+    target, settings = arguments.edit_target(options), settings_from(options, MappingSettings)
+    print(extend_map(options.map, options.source, target, settings, request_from(options), options.runtime, progress_bar))
+
+
+def merge(options: Namespace) -> None:
+    """Join two maps that overlap, in the frame of the first."""
+    from ros_vloc.jobs.editing import merge_maps
+
+    print(merge_maps(_edit(options), options.other, options.runtime, progress_bar))
+
+
+def remove(options: Namespace) -> None:
+    """Take a recording, a region, or landmarks that are no longer seen out of a map."""
+    from ros_vloc.jobs.editing import remove_from_map
+    from ros_vloc.sources.open import open_source
+
+    if not (options.recording or options.region or options.unseen_in):
+        raise VlocError("say what to remove: --recording, --region or --unseen-in")
+    recent = open_source(options.unseen_in, request_from(options)) if options.unseen_in else None
+    print(remove_from_map(_edit(options), options.recording, options.region, recent, options.runtime, progress_bar))
+
+
+def transform(options: Namespace) -> None:
+    """Move a map into another frame."""
+    from ros_vloc.geometry.pose import Pose
+    from ros_vloc.jobs import editing
+
+    if options.trajectory:
+        move = editing.fit_to_trajectory(options.map, options.trajectory)
+    elif options.points:
+        move = editing.fit_to_points(options.points)
+    else:
+        values = options.pose
+        try:
+            if len(values) == 3:
+                half = math.radians(values[2]) / 2
+                values = [*values[:2], 0, 0, 0, math.sin(half), math.cos(half)]
+            move = Pose.from_values(values)
+        except ValueError as error:
+            raise VlocError(f"--pose takes X Y YAW, or X Y Z QX QY QZ QW: {error}") from error
+    print(editing.transform_map(_edit(options), move, options.frame))
+
+
+def export(options: Namespace) -> None:
+    """Write a map's landmarks as PLY, its poses as TUM, or both as a COLMAP model."""
+    from ros_vloc.jobs.exporting import EXPORTERS
+    from ros_vloc.store.reader import Map
+
+    kind = options.format or {".ply": "ply", ".txt": "tum", ".tum": "tum", "": "colmap"}.get(options.output.suffix.lower())
+    if kind is None:
+        raise VlocError(f"cannot tell the format from {options.output.name}; give --format")
+    with Map(options.map) as place:
+        EXPORTERS[kind](place, options.output)
+    print(options.output)
+
+
+def _edit(options: Namespace) -> Edit:
+    from ros_vloc.jobs.editing import Edit
+
+    return Edit(options.map, arguments.edit_target(options), options.overwrite)

@@ -1,0 +1,52 @@
+"""What a map holds, as facts and as a page."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ros_vloc.evaluation.page import packed, write_page
+from ros_vloc.store.reader import Map, MapFile
+from ros_vloc.store.schema import FORMAT_VERSION
+
+MAX_LANDMARKS, MAX_KEYFRAMES = 60_000, 4000
+
+
+def describe_map(path: Path) -> dict[str, Any]:
+    with MapFile(path) as file:
+        facts: dict[str, Any] = {
+            "path": str(path),
+            "format": FORMAT_VERSION,
+            "finished": file.quality is not None,
+            "megabytes": round(path.stat().st_size / 1e6, 2),
+            **asdict(file.header),
+            "keyframes": len(file),
+            "recordings": file.recordings(),
+            "thumbnails": bool(len(file) and file[0].thumbnail),
+        }
+    if facts["finished"]:
+        with Map(path) as place:
+            facts["landmarks"] = place.landmark_count
+            facts["lowest_position"] = place.positions.min(axis=0).round(2).tolist()
+            facts["highest_position"] = place.positions.max(axis=0).round(2).tolist()
+            facts["learned"] = sorted({name.partition("/")[0] for name in place.arrays})
+            facts |= {name: round(value, 4) for name, value in asdict(place.quality).items()}
+    return facts
+
+
+def write_view(path: Path, target: Path) -> None:
+    with Map(path) as place:
+        origin, chosen = np.median(place.positions, axis=0), np.arange(0, len(place), -(-len(place) // MAX_KEYFRAMES))
+        data = {
+            "facts": describe_map(path),
+            # Cameras are mostly upright, and their y axis points down.
+            "up": (-place.rotations[:, :, 1].mean(axis=0)).tolist(),
+            "landmarks": packed(place.points(MAX_LANDMARKS) - origin),
+            "positions": packed(place.positions[chosen] - origin),
+            "rotations": packed(place.rotations[chosen]),
+            "seen": packed([np.count_nonzero(place.landmark_ids(index) >= 0) for index in chosen]),
+        }
+    write_page("view", data, target)

@@ -1,0 +1,34 @@
+"""A recording through the code that runs on the robot, timed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.localization.localizer import Localizer
+from ros_vloc.localization.navigator import Navigator
+from ros_vloc.localization.result import Result
+from ros_vloc.settings import LocalizationSettings
+
+
+@dataclass(frozen=True)
+class Step:
+    frame: Frame
+    result: Result
+    #: Reading and decoding included; loading engines not.
+    seconds: float
+    stages: dict[str, float]
+
+
+def replay(localizer: Localizer, frames: Iterable[Frame], settings: LocalizationSettings) -> Iterator[Step]:
+    navigator, asked = Navigator(localizer, settings), time.perf_counter()
+    for frame in frames:
+        decoding = time.perf_counter() - asked
+        localizer.prepare(frame.camera)
+        started = time.perf_counter()
+        result = navigator.locate(replace(frame, map_from_camera=None))
+        seconds = decoding + time.perf_counter() - started
+        yield Step(frame, result, seconds, {"decoding": decoding, **localizer.stopwatch.take()})
+        asked = time.perf_counter()

@@ -1,0 +1,1 @@
+"""Whole jobs, as the command line, the nodes and users' own programs ask for them."""

@@ -1,0 +1,59 @@
+"""Evaluating a map on a recording."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from ros_vloc.evaluation.figures import Figures
+from ros_vloc.evaluation.records import record_run
+from ros_vloc.evaluation.replay import replay
+from ros_vloc.evaluation.report import write_report
+from ros_vloc.localization.localizer import Localizer
+from ros_vloc.progress import Progress, silent
+from ros_vloc.settings import EvaluationSettings, LocalizationSettings
+from ros_vloc.sources.open import open_source
+from ros_vloc.sources.source import NoPosesError, Request, Source
+from ros_vloc.store.reader import Map
+
+log = logging.getLogger(__name__)
+
+
+def open_with_truth(path: Path, request: Request) -> Source:
+    """With its ground truth if it has any. Odometry is not taken for it, unless asked."""
+    try:
+        source = open_source(path, replace(request, wants_poses=True))
+        if request.poses or source.map_frame == request.frames.map_frame:
+            return source
+    except NoPosesError:
+        if request.poses:
+            raise
+    log.info("%s has no poses in %r, so errors cannot be measured; --poses names others", path, request.frames.map_frame)
+    return open_source(path, request)
+
+
+def evaluate_source(
+    map_path: Path,
+    source_path: Path,
+    folder: Path,
+    settings: EvaluationSettings | None = None,
+    localization: LocalizationSettings | None = None,
+    request: Request | None = None,
+    runtime: str = "auto",
+    progress: Progress = silent,
+) -> Figures:
+    """Write evaluation.json, report.html and the trajectories into `folder`; return the figures."""
+    settings, runs = settings or EvaluationSettings(), {}
+    with Map(map_path) as place:
+        source, localizer = open_with_truth(source_path, request or Request()), Localizer(place, runtime)
+        folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the run
+        for mode in ("cold", "tracking") if settings.mode == "both" else (settings.mode,):
+            every = settings.every if mode == "cold" else 1
+            frames = islice(progress(source, mode), 0, None, every)
+            steps = replay(localizer, frames, replace(localization or LocalizationSettings(), cold=mode == "cold"))
+            runs[mode] = record_run(place, steps, len(source) // every)
+        source.warn_of_skipped()
+        facts = {"source": str(source_path), "runtime": localizer.method.runtime, "left_out": source.skipped.lines()}
+        return write_report(folder, place, runs, settings.up, facts)

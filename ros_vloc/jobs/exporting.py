@@ -1,0 +1,74 @@
+"""A map in other programs' formats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ros_vloc.errors import VlocError
+from ros_vloc.geometry.camera import dehomogenise
+from ros_vloc.geometry.frame import SECOND
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.output import atomic_write, replacing
+from ros_vloc.sources.colmap import PIXEL_SHIFT, colmap_camera
+from ros_vloc.sources.pose_lists import TUM_HEADER, tum_line
+from ros_vloc.store.reader import Map
+
+
+def export_ply(place: Map, target: Path) -> None:
+    """The landmarks, in doubles, which survey coordinates need."""
+    points = place.points(place.landmark_count)
+    lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
+    lines += [*(f"property double {axis}" for axis in "xyz"), "end_header", ""]
+    with replacing(target) as scratch:
+        scratch.write_bytes("\n".join(lines).encode() + points.astype("<f8").tobytes())
+
+
+def export_tum(place: Map, target: Path) -> None:
+    """The keyframes' adjusted poses."""
+    stamped = sorted((keyframe.stamp, index) for index, keyframe in enumerate(place))
+    with replacing(target) as scratch:
+        scratch.write_text("\n".join([TUM_HEADER, *(tum_line(t, place.pose(i)) for t, i in stamped), ""]))
+
+
+def export_colmap(place: Map, target: Path) -> None:
+    """A text model. Images are named by their stamps, but the map does not hold them."""
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise VlocError(f"{target} exists; name a new or empty folder")
+    points = place.points(place.landmark_count)
+    cameras: dict[str, int] = {}
+    tracks: list[list[str]] = [[] for _ in points]
+    errors = np.zeros(len(points))
+
+    def images() -> Iterator[str]:
+        names: set[str] = set()
+        for index, keyframe in enumerate(place):
+            camera, ids = keyframe.camera, place.landmark_ids(index)
+            number = cameras.setdefault(colmap_camera(camera), len(cameras) + 1)
+            image_from_optical = Pose(np.reshape(camera.rectification or np.eye(3), (3, 3)))
+            x, y, z, qx, qy, qz, qw = (image_from_optical @ place.pose(index).inverse()).values()
+            name = f"{keyframe.stamp // SECOND}.{keyframe.stamp % SECOND:09d}.jpg"
+            name = f"{index}/{name}" if name in names else name
+            names.add(name)
+            yield f"{index + 1} {qw} {qx} {qy} {qz} {x} {y} {z} {number} {name}\n"
+            pixels, seen = keyframe.features.pixels, np.flatnonzero(ids >= 0)
+            rows = zip(pixels + PIXEL_SHIFT, np.where(ids < 0, -1, ids + 1), strict=True)
+            yield " ".join(f"{u:.3f} {v:.3f} {point}" for (u, v), point in rows) + "\n"
+            projected = camera.pixels(dehomogenise(place.pose(index).apply_inverse(points[ids[seen]])))
+            errors[ids[seen]] += np.linalg.norm(projected - pixels[seen], axis=1)
+            for row in seen:
+                tracks[ids[row]].append(f"{index + 1} {row}")
+
+    with atomic_write(target.resolve()) as folder:
+        folder.mkdir()
+        with (folder / "images.txt").open("w") as file:
+            file.writelines(images())
+        (folder / "cameras.txt").write_text("".join(f"{number} {text}\n" for text, number in cameras.items()))
+        with (folder / "points3D.txt").open("w") as file:
+            for index, ((x, y, z), track) in enumerate(zip(points, tracks, strict=True)):
+                print(index + 1, x, y, z, 128, 128, 128, f"{errors[index] / len(track):.3f}", *track, file=file)
+
+
+EXPORTERS = {"ply": export_ply, "tum": export_tum, "colmap": export_colmap}

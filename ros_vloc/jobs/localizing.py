@@ -1,0 +1,69 @@
+"""Localising a whole recording."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ros_vloc.errors import VlocError
+from ros_vloc.evaluation.replay import Step, replay
+from ros_vloc.evaluation.tally import Tally
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.localization.localizer import Localizer
+from ros_vloc.localization.result import Fix, Result
+from ros_vloc.output import replacing
+from ros_vloc.progress import Progress, silent
+from ros_vloc.settings import LocalizationSettings
+from ros_vloc.sources.open import open_source
+from ros_vloc.sources.pose_lists import TUM_HEADER, tum_line
+from ros_vloc.sources.source import Request
+from ros_vloc.store.reader import Map
+
+
+def localize(
+    map_path: str | Path,
+    source: str | Path,
+    settings: LocalizationSettings | None = None,
+    request: Request | None = None,
+    runtime: str = "auto",
+) -> Iterator[tuple[Frame, Result]]:
+    """Each frame of a recording with its fix or refusal. The recording's own poses are never read."""
+    return ((step.frame, step.result) for step in _steps(map_path, source, settings, request, runtime, silent))
+
+
+def write_trajectory(
+    map_path: Path,
+    source: Path,
+    output: Path,
+    settings: LocalizationSettings,
+    request: Request,
+    runtime: str = "auto",
+    progress: Progress = silent,
+) -> Tally:
+    """A TUM trajectory of the optical frame, with no line for a frame that got no fix."""
+    if len(request.image_topics) > 1:
+        raise VlocError("a trajectory is of one camera; give --image once")
+    tally = Tally()
+    with replacing(output, protected=(map_path, source)) as scratch, scratch.open("w") as file:
+        print(TUM_HEADER, file=file)
+        for step in _steps(map_path, source, settings, request, runtime, progress):
+            tally.add(step.result, step.seconds)
+            if isinstance(step.result, Fix):
+                print(tum_line(step.frame.stamp, step.result.map_from_camera), file=file)
+    return tally
+
+
+def _steps(
+    map_path: str | Path,
+    source: str | Path,
+    settings: LocalizationSettings | None,
+    request: Request | None,
+    runtime: str,
+    progress: Progress,
+) -> Iterator[Step]:
+    with Map(map_path) as place:
+        frames = open_source(source, replace(request or Request(), wants_poses=False, wants_depth=False))
+        localizer = Localizer(place, runtime)
+        yield from replay(localizer, progress(frames, "localising"), settings or LocalizationSettings())
+        frames.warn_of_skipped()

@@ -1,0 +1,22 @@
+"""Building a camera's engines ahead of launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ros_vloc.features.method import load_method
+from ros_vloc.features.steering import Steering
+from ros_vloc.features.views import full_scale, scaled_size
+from ros_vloc.geometry.camera import Camera
+from ros_vloc.localization.cascade import load_engines, scales_for
+
+
+def prepare(features: str, cameras: Sequence[Camera], map_focal: float | None = None, runtime: str = "auto") -> str:
+    """For mapping with these cameras, and for localising in their own maps or one of `map_focal`."""
+    method, sizes = load_method(features, runtime), set()
+    for camera in cameras:
+        scales = (full_scale(camera), *scales_for(camera, map_focal or camera.focal * full_scale(camera)))
+        load_engines(method, camera, scales)
+        sizes |= {scaled_size(camera, scale, method.kind.stride) for scale in scales}
+    Steering(method)
+    return f"{features} is ready under {method.runtime} at {', '.join(f'{w}x{h}' for w, h in sorted(sizes))}"

@@ -1,0 +1,67 @@
+"""Changes to a finished map that need nothing solved again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ros_vloc.errors import VlocError
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.retrieval.index import index_images
+from ros_vloc.store.reader import Map
+from ros_vloc.store.records import Keyframe, Structure
+
+Edited = tuple[Iterator[Keyframe], Structure]
+#: A keyframe left with fewer landmarks could never give a fix.
+MIN_LANDMARKS = 8
+
+
+def transformed(place: Map, new_from_old: Pose) -> Edited:
+    structure, turn = place.structure(), new_from_old.rotation
+    return (replace(keyframe, given_pose=new_from_old @ keyframe.given_pose) for keyframe in place), replace(
+        structure,
+        poses=[new_from_old @ pose for pose in structure.poses],
+        points=new_from_old.apply(structure.points),
+        covariances=turn @ structure.covariances @ turn.T,
+        # What was learned of viewpoints holds in the old frame only.
+        arrays={name: array for name, array in structure.arrays.items() if name.startswith("vlad/")},
+    )
+
+
+def without(place: Map, keyframes: np.ndarray, landmarks: np.ndarray, private: bool) -> Edited:
+    """The map less the marked keyframes and landmarks.
+
+    If `private`, a keyframe that saw a removed landmark also loses its thumbnail and its spare
+    keypoints, which could show the same place.
+    """
+    structure = place.structure()
+    gone = np.append(landmarks, False)  # so that -1 reads as not gone
+    kept_rows = {}
+    for index in np.flatnonzero(~keyframes):
+        ids = structure.landmark_ids[index]
+        rows = ~gone[ids] & ((ids >= 0) | (not (private and gone[ids].any())))
+        if np.count_nonzero(ids[rows] >= 0) >= MIN_LANDMARKS:
+            kept_rows[int(index)] = rows
+    if not kept_rows:
+        raise VlocError("that would remove the whole map")
+    indices = list(kept_rows)
+
+    def keyframe(position: int) -> Keyframe:
+        whole, rows = place[indices[position]], kept_rows[indices[position]]
+        thumbnail = b"" if private and not rows.all() else whole.thumbnail
+        return replace(whole, features=whole.features[rows], depths=whole.depths[rows], thumbnail=thumbnail)
+
+    seen = [structure.landmark_ids[index][rows] for index, rows in kept_rows.items()]
+    survivors = np.setdiff1d(np.concatenate(seen), [-1])
+    renumbered = np.full(len(gone), -1)
+    renumbered[survivors] = np.arange(len(survivors))
+    return map(keyframe, range(len(indices))), Structure(
+        [structure.poses[index] for index in indices],
+        structure.points[survivors],
+        structure.covariances[survivors],
+        [renumbered[ids] for ids in seen],
+        structure.quality,
+        *index_images(lambda position: keyframe(position).features, len(indices)),
+    )

@@ -1,0 +1,102 @@
+"""Which frames become keyframes: sharp ones that show enough that the last did not."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+from enum import Enum
+
+import cv2
+import numpy as np
+
+from ros_vloc.features.views import brighten, resize
+from ros_vloc.geometry.pose import Pose
+
+PREVIEW_WIDTH = 160
+#: Below both, the camera stands still, whatever moves in front of it.
+STILL_METRES, STILL_DEGREES = 0.01, 1.0
+#: A new keyframe is due once the picture has moved by this share of its width,
+MIN_SHIFT = 0.06
+#: or this little of the last one can still be followed.
+MIN_OVERLAP = 0.7
+#: or the camera has gone this far, since repeated shelves or windows can look as if it had not.
+FAR_METRES = 1.0
+#: A frame is blurred when its sharpness is below this share of the recent frames'.
+MIN_SHARPNESS = 0.4
+RECENT_FRAMES = 15
+
+
+class Verdict(Enum):
+    """Why a frame is not a keyframe."""
+
+    NO_POSE = "without a pose"
+    STILL = "standing still"
+    OVERLAPPING = "much like the last keyframe"
+    BLURRED = "blurred"
+    FEATURELESS = "featureless"
+
+
+@dataclass(frozen=True)
+class _Last:
+    pose: Pose | None
+    preview: np.ndarray
+    corners: np.ndarray | None
+
+
+class KeyframePicker:
+    """For one camera."""
+
+    def __init__(self) -> None:
+        self._last: _Last | None = None
+        self._sharpness: deque[float] = deque(maxlen=RECENT_FRAMES)
+
+    def objection(self, image: np.ndarray, pose: Pose | None) -> Verdict | None:
+        """With no pose, the pictures alone decide."""
+        metres = 0.0
+        if self._last and self._last.pose and pose:
+            metres, degrees = self._last.pose.distance_to(pose)
+            if metres < STILL_METRES and degrees < STILL_DEGREES:
+                return Verdict.STILL
+        usual = np.median(self._sharpness) if self._sharpness else 0
+        self._sharpness.append(sharpness(image))
+        if self._sharpness[-1] < MIN_SHARPNESS * usual:
+            return Verdict.BLURRED
+        if self._last and metres < FAR_METRES and _overlaps(self._last, preview(image)):
+            return Verdict.OVERLAPPING
+        return None
+
+    def took(self, image: np.ndarray, pose: Pose | None) -> None:
+        picture = preview(image)
+        self._last = _Last(pose, picture, cv2.goodFeaturesToTrack(picture, 60, 0.01, 8))
+
+
+def preview(image: np.ndarray) -> np.ndarray:
+    scale = PREVIEW_WIDTH / max(image.shape)
+    return brighten(resize(image, (max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale)))))
+
+
+def sharpness(image: np.ndarray) -> float:
+    """Fine detail over coarse, in the direction with least: contrast and content cancel out."""
+    scale = min(1.0, 320 / max(image.shape))
+    size = max(8, round(image.shape[1] * scale)), max(8, round(image.shape[0] * scale))
+    small = resize(image, size)
+    pairs = (
+        [(small[:, :-step], small[:, step:]) for step in (1, 4)],
+        [(small[:-step], small[step:]) for step in (1, 4)],
+    )
+    energies = [[cv2.norm(a, b, cv2.NORM_L2SQR) for a, b in direction] for direction in pairs]
+    return min(fine / (coarse + 1) for fine, coarse in energies)
+
+
+def _overlaps(last: _Last, picture: np.ndarray) -> bool:
+    if last.corners is None or last.preview.shape != picture.shape:
+        return False
+    moved, found, error = cv2.calcOpticalFlowPyrLK(  # type: ignore[call-overload]
+        last.preview, picture, last.corners, None, winSize=(11, 11), maxLevel=2
+    )
+    followed = (found[:, 0] == 1) & (error[:, 0] < 20)
+    if followed.mean() < MIN_OVERLAP:
+        return False
+    # The upper quartile, since ahead of a robot that drives forward little moves.
+    shift = np.percentile(np.linalg.norm((moved - last.corners)[followed, 0], axis=1), 75)
+    return bool(shift < MIN_SHIFT * PREVIEW_WIDTH)

@@ -1,0 +1,177 @@
+"""The topics that both nodes listen to, fed into the synchroniser, and what is wrong with them."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
+from nav_msgs.msg import Odometry
+from rclpy.clock import Clock, ClockType
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from tf2_msgs.msg import TFMessage
+
+from ros_vloc.errors import VlocError
+from ros_vloc.geometry.frame import SECOND
+from ros_vloc.geometry.transforms import Trajectory
+from ros_vloc.nodes.parameters import declare
+from ros_vloc.nodes.subscription import FittedSubscription
+from ros_vloc.settings import CameraSettings, FrameSettings
+from ros_vloc.sources.camera_input import CameraInput
+from ros_vloc.sources.images import check_mask
+from ros_vloc.sources.messages import frame_name, stamp_of
+from ros_vloc.sources.synchroniser import Synchroniser
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+REFIT_PERIOD = 0.2
+MAX_CAMERAS = 16
+#: Stamps further than this from the node's clock are reported.
+MAX_SKEW = SECOND
+
+
+def steady_timer(node: Node, period: float, callback: Callable[[], None]) -> Any:
+    """A timer that runs even while simulated time stands still."""
+    return node.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+
+def declare_cameras(node: Node, names: tuple[str, ...]) -> dict[str, CameraSettings]:
+    """Each camera's settings, by the prefix of its topics."""
+    common = declare(node, CameraSettings)
+    if len(names) > MAX_CAMERAS or len(set(names)) < len(names) or not all(map(str.isidentifier, names)):
+        raise VlocError(f"cameras must be at most {MAX_CAMERAS} distinct names, such as left and right")
+    return {f"{name}/": declare(node, CameraSettings, f"{name}.", common) for name in names} or {"": common}
+
+
+class Inputs:
+    """Other threads must hold `lock` to use `synchroniser`. The callbacks are called with it held."""
+
+    def __init__(
+        self,
+        node: Node,
+        cameras: Mapping[str, CameraSettings],
+        frames: FrameSettings,
+        on_image: Callable[[CameraInput, Any], None],
+        on_motion: Callable[[], None] = lambda: None,
+        pose_source: str = "",
+        depth: bool = False,
+        every_frame: bool = False,
+    ) -> None:
+        """`pose_source` is "tf", "pose" or "odom" to get the map's poses, and empty to shun them."""
+        self._node, self._frames, self._pose_source = node, frames, pose_source
+        self._on_image, self._on_motion = on_image, on_motion
+        self.lock = threading.RLock()
+        self._needed: list[FittedSubscription] = []
+        self._others: list[FittedSubscription] = []
+        inputs = [self._camera(prefix, settings, depth, 30 if every_frame else 1) for prefix, settings in cameras.items()]
+        self.synchroniser = Synchroniser(inputs, frames, wants_poses=bool(pose_source))
+        #: The newest stamp, and the node's clock when it came.
+        self._newest = self._received = 0
+        self._odom_in_tf = False
+        self._skews: dict[str, int] = {}
+        node.create_subscription(TFMessage, "/tf", partial(self._tf, static=False), 100)
+        latched = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        node.create_subscription(TFMessage, "/tf_static", partial(self._tf, static=True), latched)
+        if pose_source in ("pose", "odom"):
+            kinds = (Odometry,) if pose_source == "odom" else (PoseStamped, PoseWithCovarianceStamped, Odometry)
+            self._needed.append(FittedSubscription(node, pose_source, kinds, self._pose, 100))
+            self.synchroniser.poses = Trajectory(self._needed[-1].name)
+        elif not pose_source and frames.odom_frame:
+            self._others.append(FittedSubscription(node, "odom", (Odometry,), self._odometry, 50))
+        self._refitted = 0.0
+        steady_timer(node, REFIT_PERIOD, self._refit)
+
+    def now(self) -> int:
+        """The present, on the sensors' clock, so that a skewed clock does not expire every pose."""
+        return self._newest + max(0, self._clock() - self._received)
+
+    def problems(self) -> list[str]:
+        """What stops frames from being used, or has lately."""
+        with self.lock:
+            found = [silence for topic in self._needed if (silence := topic.silence())]
+            if self._node.get_parameter("use_sim_time").value and not self._clock():
+                found.append("use_sim_time is set, but /clock is silent; play the bag with --clock")
+            for camera in self.synchroniser.cameras:
+                found += self._camera_problems(camera)
+            return list(dict.fromkeys(found + self.synchroniser.faults.recent()))
+
+    def _camera_problems(self, camera: CameraInput) -> Iterator[str]:
+        try:
+            camera.camera()
+        except VlocError as error:
+            yield str(error)
+        if camera.topic not in self._skews:
+            return
+        if abs(skew := self._skews[camera.topic]) > MAX_SKEW and self._clock():
+            yield (
+                f"stamps on {camera.topic} are {abs(skew) / SECOND:.2f} s {'behind' if skew > 0 else 'ahead of'} "
+                "this node's clock; synchronise the clocks, or set use_sim_time for a bag"
+            )
+        parent = {"": self._frames.base_frame, "tf": self._frames.map_frame}.get(self._pose_source, self.synchroniser.posed_frame)
+        if not self.synchroniser.tree.connects(parent, camera.optical_frame):
+            yield f"TF has no transform from {parent} to {camera.optical_frame or 'the image, whose frame_id is empty'}"
+
+    def _camera(self, prefix: str, settings: CameraSettings, depth: bool, queue: int) -> CameraInput:
+        node, pictures = self._node, (Image, CompressedImage)
+        check_mask(settings.mask)
+        camera = CameraInput(*(node.resolve_topic_name(prefix + name) for name in ("image", "camera_info")), settings)
+        self._needed.append(FittedSubscription(node, f"{prefix}image", pictures, partial(self._image, camera), queue, ["compressed"]))
+        if not settings.calibration:
+            self._others.append(FittedSubscription(node, f"{prefix}camera_info", (CameraInfo,), camera.add_info, 1))
+        if depth:
+            add = partial(self._locked, camera.add_depth)
+            self._others.append(FittedSubscription(node, f"{prefix}depth", pictures, add, queue, ["compressedDepth"]))
+        return camera
+
+    def _refit(self) -> None:
+        # Asking the graph costs time, so topics that flow are looked at less often.
+        routine = time.monotonic() - self._refitted > 5 * REFIT_PERIOD
+        self._refitted = time.monotonic() if routine else self._refitted
+        for subscription in self._needed + self._others:
+            if routine or not subscription.is_settled:
+                subscription.refit()
+
+    def _clock(self) -> int:
+        return int(self._node.get_clock().now().nanoseconds)
+
+    def _locked(self, action: Callable[[Any], None], message: Any) -> None:
+        with self.lock:
+            action(message)
+
+    def _image(self, camera: CameraInput, message: Any) -> None:
+        with self.lock:
+            if stamp_of(message) > 0:
+                stamp = stamp_of(message) + round(camera.settings.time_offset * SECOND)
+                self._skews[camera.topic] = self._clock() - stamp
+                self.note_stamp(stamp)
+            self._on_image(camera, message)
+
+    def note_stamp(self, stamp: int) -> None:
+        """Move the sensors' clock on; or back, if the stamp shows that it was set back."""
+        if stamp > self.now() or stamp < self.now() - MAX_SKEW:
+            self._newest, self._received = stamp, self._clock()
+
+    def _tf(self, message: Any, static: bool) -> None:
+        with self.lock:
+            for transform in message.transforms:
+                parent = frame_name(transform.header.frame_id)
+                self._odom_in_tf |= parent == self._frames.odom_frame
+                # A relocaliser would hear its own broadcasts, or the truth that it is tested against.
+                if self._pose_source or parent != self._frames.map_frame:
+                    self.synchroniser.add_transform(transform, static)
+            self._on_motion()
+
+    def _odometry(self, message: Any) -> None:
+        with self.lock:
+            if not self._odom_in_tf and frame_name(message.header.frame_id) == self._frames.odom_frame:
+                self.synchroniser.add_transform(message)
+                self._on_motion()
+
+    def _pose(self, message: Any) -> None:
+        with self.lock:
+            self.synchroniser.add_pose(message)
+            self._on_motion()

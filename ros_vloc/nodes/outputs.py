@@ -1,0 +1,95 @@
+"""What the relocaliser tells the robot: visual fixes, the map's transform and odometry."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from geometry_msgs.msg import PoseWithCovarianceStamped, Twist, TwistWithCovariance
+from nav_msgs.msg import Odometry
+from rclpy.node import Node
+from tf2_msgs.msg import TFMessage
+
+from ros_vloc.geometry.frame import SECOND, Frame
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.localization.correction import Correction
+from ros_vloc.localization.estimator import Belief
+from ros_vloc.localization.result import Fix
+from ros_vloc.nodes.conversions import header, pose_with_covariance, transform_message, vector
+from ros_vloc.nodes.inputs import LATCHED
+from ros_vloc.nodes.px4 import Px4Output
+from ros_vloc.settings import FrameSettings, RelocalizerSettings
+
+#: The twist is a difference of poses, and its variance is not known; filters should not fuse it.
+_UNKNOWN_TWIST = np.eye(6).ravel() * 1e3
+
+
+class Outputs:
+    def __init__(self, node: Node, settings: RelocalizerSettings, frames: FrameSettings) -> None:
+        self._settings, self._frames = settings, frames
+        self._pose = node.create_publisher(PoseWithCovarianceStamped, "~/pose", 10)
+        self._latest = node.create_publisher(PoseWithCovarianceStamped, "~/latest_pose", LATCHED)
+        self._initial = node.create_publisher(PoseWithCovarianceStamped, "~/initial_pose", 1)
+        self._odometry = node.create_publisher(Odometry, "~/odometry", 10)
+        self._tf = node.create_publisher(TFMessage, "/tf", 100) if settings.publish_tf else None
+        self._px4 = Px4Output(node, settings.north_aligned) if settings.px4 else None
+        self._correction = Correction()
+        self._seeded = self._last_fix_resets = self._last_fix = self._last_broadcast = -1
+        self._previous: Belief | None = None
+
+    def fix(self, frame: Frame, fix: Fix, resets: int) -> None:
+        """A measurement by sight alone, at the instant of capture."""
+        if resets == self._last_fix_resets and frame.stamp <= self._last_fix:
+            return  # another camera has spoken for this instant, and consumers drop what is not newer
+        self._last_fix, self._last_fix_resets = frame.stamp, resets
+        map_from_base, covariance = fix.of_base(frame.base_from_camera)
+        message = PoseWithCovarianceStamped(
+            header=header(frame.stamp, self._frames.map_frame), pose=pose_with_covariance(map_from_base, covariance)
+        )
+        if self._px4:
+            self._px4.publish(frame.stamp, map_from_base, covariance, resets)
+        self._pose.publish(message)
+        self._latest.publish(message)
+        if resets != self._seeded and self._initial.get_subscription_count():
+            self._initial.publish(message)
+            self._seeded = resets
+
+    def broadcast(self, now: int, belief: Belief | None, resets: int) -> None:
+        """One step of map -> odom; nothing if there is no belief."""
+        map_from_odom = self._correction.step(belief, resets)
+        if map_from_odom and now != self._last_broadcast:
+            self._last_broadcast = now
+            self._transform(now + round(self._settings.transform_tolerance * SECOND), self._frames.odom_frame, map_from_odom)
+
+    def odometry(self, belief: Belief | None, resets: int) -> None:
+        """The base at an odometry sample, where TF says that it is."""
+        if belief and belief.odom_from_base and self._correction.is_current(resets):
+            assert self._correction.map_from_odom
+            self._publish_odometry(replace(belief, map_from_base=self._correction.map_from_odom @ belief.odom_from_base))
+
+    def without_odometry(self, belief: Belief, root: str, base_from_root: Pose) -> None:
+        """With no odom frame, the map is joined to the top of the robot's own tree."""
+        self._transform(belief.stamp, root, belief.map_from_base @ base_from_root)
+        self._publish_odometry(belief)
+
+    def _transform(self, stamp: int, child: str, map_from_child: Pose) -> None:
+        if self._tf:
+            self._tf.publish(TFMessage(transforms=[transform_message(stamp, self._frames.map_frame, child, map_from_child)]))
+
+    def _publish_odometry(self, belief: Belief) -> None:
+        previous, self._previous = self._previous, belief
+        if not self._odometry.get_subscription_count():
+            return
+        rates = np.zeros(6)
+        if previous and 0 < belief.stamp - previous.stamp < SECOND:
+            before, after = (x.odom_from_base or x.map_from_base for x in (previous, belief))
+            rates = Pose().step_to(before.inverse() @ after) * SECOND / (belief.stamp - previous.stamp)
+        twist = Twist(linear=vector(rates[:3]), angular=vector(rates[3:]))
+        self._odometry.publish(
+            Odometry(
+                header=header(belief.stamp, self._frames.map_frame),
+                child_frame_id=self._frames.base_frame,
+                pose=pose_with_covariance(belief.map_from_base, belief.covariance),
+                twist=TwistWithCovariance(twist=twist, covariance=_UNKNOWN_TWIST),
+            )
+        )

@@ -1,0 +1,180 @@
+"""The relocaliser's flow of data: images to the worker, and what it finds to the outputs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rclpy.node import Node
+
+from ros_vloc.errors import VlocError
+from ros_vloc.evaluation.tally import Tally
+from ros_vloc.geometry.frame import SECOND, Frame
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.transforms import TransformError
+from ros_vloc.localization.estimator import State
+from ros_vloc.localization.localizer import Localizer
+from ros_vloc.localization.navigator import Navigator
+from ros_vloc.localization.result import Fix
+from ros_vloc.nodes.display import Display
+from ros_vloc.nodes.inputs import Inputs
+from ros_vloc.nodes.newest import Newest
+from ros_vloc.nodes.outputs import Outputs
+from ros_vloc.nodes.run import Worker
+from ros_vloc.settings import CameraSettings, FrameSettings, LocalizationSettings, RelocalizerSettings
+from ros_vloc.sources.camera_input import CameraInput
+
+#: Odometry older than this no longer says where the robot is.
+ODOMETRY_TIMEOUT = SECOND // 2
+#: Seconds of images with no odom frame, after which the robot is taken to have none.
+ODOMETRY_GRACE = 2.0
+
+
+class Pipeline:
+    """`inputs.lock` guards everything here but the navigator's own work."""
+
+    def __init__(
+        self,
+        node: Node,
+        settings: RelocalizerSettings,
+        localization: LocalizationSettings,
+        frames: FrameSettings,
+        cameras: Mapping[str, CameraSettings],
+    ) -> None:
+        self._settings, self._localization, self._frames = settings, localization, frames
+        self.active, self.tally = False, Tally()
+        self._navigator: Navigator | None = None
+        self._resting = False
+        self._first_image: float | None = None
+        self._last_odometry = self._resets = 0
+        self._newest = Newest(settings.max_rate)
+        self._outputs, self._display = Outputs(node, settings, frames), Display(node, frames.map_frame)
+        self._inputs = Inputs(node, cameras, frames, self._image, self._motion)
+        self.worker = Worker(self._step)
+
+    def use(self, localizer: Localizer | None) -> None:
+        """Change the map. Nothing known in the old one survives."""
+        with self._inputs.lock:
+            # Autopilots must see the change of map as a reset.
+            resets = self._navigator.estimator.resets if self._navigator else self._resets
+            self._navigator = Navigator(localizer, self._localization, self._inputs.lock) if localizer else None
+            self._resets, self._resting, self.tally = resets, False, Tally()
+            if self._navigator:
+                self._navigator.estimator.resets = resets
+            self._display.reset()
+
+    def set_active(self, active: bool) -> None:
+        with self._inputs.lock:
+            self.relocalize()
+            self.active = active
+
+    def relocalize(self) -> bool:
+        with self._inputs.lock:
+            if self._navigator:
+                self._navigator.reset()
+            self._resting = False
+            return self.active and self._navigator is not None
+
+    def suggest(self, map_from_base: Pose) -> None:
+        with self._inputs.lock:
+            if self._navigator:
+                self._navigator.suggest(map_from_base)
+            self._resting = False
+
+    def broadcast(self) -> State:
+        """Send map -> odom if it can be trusted, and say what the state is."""
+        with self._inputs.lock:
+            if self._navigator is None:
+                return State.SEARCHING
+            estimator, now = self._navigator.estimator, self._inputs.now()
+            stamp, odom_from_base = self._latest_odometry()
+            if abs(now - stamp) > ODOMETRY_TIMEOUT:
+                odom_from_base = None
+            self._outputs.broadcast(now, estimator.belief(now, odom_from_base), estimator.resets)
+            return estimator.state(now, odom_from_base)
+
+    def problems(self) -> list[str]:
+        with self._inputs.lock:
+            problems, (stamp, odom_from_base) = self._inputs.problems(), self._latest_odometry()
+            link = f"{self._frames.odom_frame} -> {self._frames.base_frame}"
+            if odom_from_base and abs(lag := self._inputs.now() - stamp) > ODOMETRY_TIMEOUT:
+                problems.append(f"the transform {link} is {abs(lag) / SECOND:.2f} s {'behind' if lag > 0 else 'ahead of'} the images")
+            return problems
+
+    def values(self) -> dict[str, object]:
+        with self._inputs.lock:
+            values: dict[str, object] = {"odometry": "yes" if self._has_odometry() else "none in TF"}
+            if self._navigator:
+                localizer = self._navigator.localizer
+                values |= {"map": localizer.map.path, "runtime": localizer.method.runtime}
+            return values | {"skipped frames": self._newest.skipped} | self.tally.values()
+
+    def show(self) -> None:
+        if navigator := self._navigator:
+            self._display.update(navigator.localizer.map, self._inputs.now())
+
+    def _has_odometry(self) -> bool:
+        return self._inputs.synchroniser.tree.connects(self._frames.odom_frame, self._frames.base_frame)
+
+    def _latest_odometry(self) -> tuple[int, Pose | None]:
+        try:
+            stamp, pose = self._inputs.synchroniser.tree.latest(self._frames.odom_frame, self._frames.base_frame)
+        except TransformError:
+            return 0, None
+        return stamp or self._inputs.now(), pose  # a static transform holds at any time
+
+    def _image(self, camera: CameraInput, message: Any) -> None:
+        self._first_image = self._first_image or time.monotonic()
+        if (arrival := self._inputs.synchroniser.admit(camera, message)) and self.active and not self._resting:
+            self._newest.put(arrival)
+
+    def _motion(self) -> None:
+        stamp, odom_from_base = self._latest_odometry()
+        if odom_from_base and stamp != self._last_odometry and self._navigator:
+            self._last_odometry, estimator = stamp, self._navigator.estimator
+            if abs(stamp - self._inputs.now()) <= ODOMETRY_TIMEOUT:
+                self._inputs.note_stamp(stamp)
+                self._outputs.odometry(estimator.belief(stamp, odom_from_base), estimator.resets)
+
+    def _step(self) -> None:
+        arrival, synchroniser = self._newest.take(timeout=0.1), self._inputs.synchroniser
+        started = time.perf_counter()
+        try:
+            with self._inputs.lock:
+                navigator = self._navigator
+                if arrival is None or navigator is None or self._resting:
+                    return
+                # A pose of the wrong frame would be a wrong pose, so the camera's mount is a must.
+                if not synchroniser.tree.connects(self._frames.base_frame, arrival.camera.optical_frame):
+                    return
+                decode, epoch = synchroniser.assemble(arrival, patient=False), navigator.epoch
+            frame = decode()
+        except VlocError as error:
+            with self._inputs.lock:
+                synchroniser.faults.add(error)
+            return
+        navigator.localizer.prepare(frame.camera)
+        result = navigator.locate(frame)
+        with self._inputs.lock:
+            if navigator is not self._navigator or navigator.epoch != epoch or not self.active:
+                return
+            if isinstance(result, Fix):
+                self._publish(navigator, frame, result)
+            self.tally.add(result, time.perf_counter() - started)
+        self._display.frame(frame, result)
+
+    def _publish(self, navigator: Navigator, frame: Frame, fix: Fix) -> None:
+        estimator, tree, base = navigator.estimator, self._inputs.synchroniser.tree, self._frames.base_frame
+        self._outputs.fix(frame, fix, estimator.resets)
+        self._resting = self._settings.on_demand
+        # Claiming the base too soon would give it two parents when odometry starts.
+        waited = time.monotonic() - (self._first_image or 0) > ODOMETRY_GRACE
+        if self._has_odometry() or (self._frames.odom_frame and not waited):
+            return
+        if belief := estimator.belief(frame.stamp, None):
+            root = tree.ancestry(base)[-1]
+            try:
+                self._outputs.without_odometry(belief, root, tree.lookup(base, root, frame.stamp))
+            except TransformError as error:
+                self._inputs.synchroniser.faults.add(error)

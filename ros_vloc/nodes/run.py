@@ -1,0 +1,85 @@
+"""Running a node as a program: logging, signals, and one short message for a user's mistake."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.logging import get_logger
+from rclpy.signals import SignalHandlerOptions
+
+from ros_vloc.errors import VlocError
+
+
+class _RosHandler(logging.Handler):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._logger = get_logger(name)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy allows one severity for each line of source.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(self.format(record))
+        else:
+            self._logger.info(self.format(record))
+
+
+class Worker:
+    """A thread that repeats a step. If a step raises, the node stops: it must not seem alive."""
+
+    def __init__(self, step: Callable[[], None]) -> None:
+        self._step, self._stopping = step, threading.Event()
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping.is_set():
+                self._step()
+        except BaseException as error:
+            self._error = error
+
+
+def run(name: str, create: Callable[[], Any]) -> None:
+    """Spin until a signal comes or the node is `done`, then `close` it. More signals do not cut that short."""
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stopping.set())
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    log = logging.getLogger("ros_vloc")
+    log.addHandler(_RosHandler(name))
+    log.setLevel(logging.INFO)
+    # The executor and the worker take turns at the interpreter; the default 5 ms would show in latency.
+    sys.setswitchinterval(0.001)
+    try:
+        node = create()
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        try:
+            while not stopping.is_set() and not node.done():
+                executor.spin_once(timeout_sec=0.1)
+        finally:
+            node.close()
+            node.destroy_node()
+    except VlocError as error:
+        log.error("%s", error)
+        sys.exit(1)
+    finally:
+        rclpy.try_shutdown()

@@ -1,0 +1,56 @@
+"""GPU memory, a stream and CUDA graphs for TensorRT, by way of the torch that a Jetson already has."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+log = logging.getLogger(__name__)
+
+
+class CudaBuffer:
+    """An array on the GPU, at a fixed address, with its twin in pinned memory."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self._device = torch.empty(tuple(shape), dtype=torch.float32, device="cuda")
+        self._host = torch.empty(tuple(shape), dtype=torch.float32, pin_memory=True)
+        self.array: np.ndarray = self._host.numpy()
+        self.address = self._device.data_ptr()
+
+    def upload(self) -> None:
+        self._device.copy_(self._host, non_blocking=True)
+
+    def download(self) -> None:
+        self._host.copy_(self._device, non_blocking=True)
+
+
+class CudaDevice:
+    def __init__(self) -> None:
+        major, minor = torch.cuda.get_device_capability()
+        self.name = f"{torch.cuda.get_device_name()} sm{major}{minor}"
+        self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        self.stream: int = self._stream.cuda_stream
+
+    def buffer(self, shape: Sequence[int]) -> CudaBuffer:
+        return CudaBuffer(shape)
+
+    def run(self, enqueue: Callable[[], None]) -> None:
+        """Do the work on this device's own stream, and wait for it."""
+        with torch.cuda.stream(self._stream):
+            enqueue()
+        self._stream.synchronize()
+
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """The same work as one CUDA graph, which saves launching hundreds of kernels one by one."""
+        self.run(enqueue)  # TensorRT allocates on its first run, which a capture may not
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                enqueue()
+        except Exception as error:
+            log.warning("running without a CUDA graph, as its capture failed: %s", error)
+            return enqueue
+        return graph.replay

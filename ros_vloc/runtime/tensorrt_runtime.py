@@ -1,0 +1,142 @@
+"""TensorRT 8.6 to 11: engines built from ONNX, checked against torch, cached and run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ros_vloc.errors import VlocError
+from ros_vloc.runtime.export import export_onnx
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
+from ros_vloc.output import atomic_write
+from ros_vloc.runtime.parity import EngineError, first_faithful
+
+log = logging.getLogger(__name__)
+
+OLDEST = 8, 6
+WORKSPACE_BYTES = 1 << 30
+
+
+class Buffer(Protocol):
+    array: np.ndarray
+    address: int
+
+    def upload(self) -> None: ...
+    def download(self) -> None: ...
+
+
+class Device(Protocol):
+    """See `CudaDevice`."""
+
+    name: str
+    stream: int
+
+    def buffer(self, shape: Sequence[int]) -> Buffer: ...
+    def run(self, enqueue: Callable[[], None]) -> None: ...
+    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]: ...
+
+
+def build_engine(trt: Any, logger: Any, onnx: bytes, half: bool, configure: Callable[[Any], None] = lambda _: None) -> bytes:
+    """The graph's own types say what runs in fp16."""
+    try:
+        builder = trt.Builder(logger)
+    except TypeError as error:  # how the bindings report that CUDA did not start
+        raise VlocError("TensorRT cannot start CUDA; check that it matches the driver") from error
+    flags = trt.NetworkDefinitionCreationFlag
+    typed = hasattr(flags, "STRONGLY_TYPED")
+    network = builder.create_network(1 << int(flags.STRONGLY_TYPED if typed else flags.EXPLICIT_BATCH))
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(onnx):
+        raise EngineError("; ".join(str(parser.get_error(i)) for i in range(parser.num_errors)))
+    config = builder.create_builder_config()
+    config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, WORKSPACE_BYTES)
+    if hasattr(trt.BuilderFlag, "TF32"):
+        config.clear_flag(trt.BuilderFlag.TF32)  # its ten bits are too few for pixel positions
+    if half and not typed:
+        _pin_fp32(trt, network, config)
+    configure(config)
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
+        raise EngineError("the builder gave no engine")
+    return bytes(engine)
+
+
+def _pin_fp32(trt: Any, network: Any, config: Any) -> None:
+    """Allowed fp16 at all, TensorRT 8 would use it for any layer, pixel indices included."""
+    config.set_flag(trt.BuilderFlag.FP16)
+    config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+    for layer in map(network.get_layer, range(network.num_layers)):
+        tensors = [*map(layer.get_input, range(layer.num_inputs)), layer.get_output(0)]
+        types = {tensor.dtype for tensor in tensors if tensor is not None}
+        if layer.get_output(0).dtype == trt.float32 and trt.float16 not in types:
+            layer.precision = trt.float32
+            layer.set_output_type(0, trt.float32)
+
+
+class TensorRtRuntime:
+    name = "tensorrt"
+    fixed_shapes = True
+
+    def __init__(self, trt: Any, device: Device) -> None:
+        if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
+            raise VlocError(f"TensorRT {trt.__version__} is older than 8.6")
+        self._trt, self._device = trt, device
+        self._logger = trt.Logger(trt.Logger.ERROR)
+        self._runtime = trt.Runtime(self._logger)
+
+    def load(self, graph: Graph) -> Network:
+        file = graph.cache_file(".engine", self.name, self._trt.__version__, self._device.name)
+        if file.exists():
+            try:
+                return self._start(graph, file.read_bytes())
+            except EngineError as error:
+                log.warning("building %s again: %s", file.name, error)
+
+        def build(precision: Precision) -> tuple[bytes, Network]:
+            plan = build_engine(self._trt, self._logger, export_onnx(graph, precision), precision == "fp16")
+            return plan, self._start(graph, plan)
+
+        plan, network = first_faithful(graph, self.name, ("fp16", "fp32"), build)
+        with atomic_write(file) as scratch:
+            scratch.write_bytes(plan)
+        return network
+
+    def _start(self, graph: Graph, plan: bytes) -> Network:
+        engine = self._runtime.deserialize_cuda_engine(plan)
+        if engine is None or (context := engine.create_execution_context()) is None:
+            raise EngineError("TensorRT cannot load the engine")
+        return _Execution(engine, context, graph, self._device)
+
+
+class _Execution:
+    def __init__(self, engine: Any, context: Any, graph: Graph, device: Device) -> None:
+        self._engine, self._context, self._device = engine, context, device  # a context needs its engine alive
+        self._inputs, self._outputs = ([self._bind(name) for name in names] for names in (graph.inputs, graph.outputs))
+        self._launch = device.record(self._enqueue)
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        for buffer, values in zip(self._inputs, inputs, strict=True):
+            buffer.array[...] = values.reshape(buffer.array.shape)
+        self._device.run(self._launch)
+        return [buffer.array.copy() for buffer in self._outputs]
+
+    def _bind(self, name: str) -> Buffer:
+        shape = tuple(self._engine.get_tensor_shape(name))
+        if min(shape) < 1:
+            raise EngineError(f"the engine's {name} has no fixed shape")
+        buffer = self._device.buffer(shape)
+        buffer.array[...] = 0
+        if not self._context.set_tensor_address(name, buffer.address):
+            raise EngineError(f"TensorRT refused the buffer for {name}")
+        return buffer
+
+    def _enqueue(self) -> None:
+        for buffer in self._inputs:
+            buffer.upload()
+        if not self._context.execute_async_v3(self._device.stream):
+            raise EngineError("TensorRT failed to run the engine")
+        for buffer in self._outputs:
+            buffer.download()
