@@ -11,7 +11,14 @@ from ros_vloc.errors import VlocError
 
 #: Maps and db3 bags, MCAP bags, ROS 1 bags.
 _PRECIOUS = (b"SQLite format 3", b"\x89MCAP", b"#ROSBAG")
-_RECORDING_FILES = ("rgb.txt", "depth.txt", "groundtruth.txt", "camera.yaml", "metadata.yaml", "data.csv")
+_RECORDING_FILES = (
+    "rgb.txt",
+    "depth.txt",
+    "groundtruth.txt",
+    "camera.yaml",
+    "metadata.yaml",
+    "data.csv",
+)
 
 
 @contextmanager
@@ -36,7 +43,13 @@ def replacing(target: Path, protected: Sequence[Path] = ()) -> Iterator[Path]:
         real, inputs = target.resolve(), [path.resolve() for path in protected]
         with target.open("rb") as file:
             precious = file.read(16).startswith(_PRECIOUS)
-        if precious or real in inputs or (real.name in _RECORDING_FILES and {*real.parents} & {*inputs}):
-            raise VlocError(f"{target} is a map or part of a recording, and will not be overwritten")
+        if (
+            precious
+            or real in inputs
+            or (real.name in _RECORDING_FILES and {*real.parents} & {*inputs})
+        ):
+            raise VlocError(
+                f"{target} is a map or part of a recording, and will not be overwritten"
+            )
     with atomic_write(target.resolve()) as scratch:
         yield scratch

@@ -57,7 +57,9 @@ class CameraSettings(Settings):
 class FrameSettings(Settings):
     map_frame: str = setting("map", "The fixed frame that poses are given in.")
     odom_frame: str = setting("odom", "The robot's odometry frame; empty if it has none.")
-    base_frame: str = setting("base_link", "The robot's own frame; a pose topic describes this one.")
+    base_frame: str = setting(
+        "base_link", "The robot's own frame; a pose topic describes this one."
+    )
 
 
 @dataclass(frozen=True)
@@ -76,20 +78,36 @@ class MappingSettings(Settings):
 class LocalizationSettings(Settings):
     cold: bool = setting(False, "Treat each frame alone: no tracking, and no memory.")
     planar: bool = setting(False, "For ground robots: estimate x, y and heading only.")
-    max_coast_time: float = setting(10.0, "Seconds on odometry alone, after which the state is lost.")
-    max_coast_sigma: float = setting(0.3, "Metres of position sigma, beyond which the state is lost.")
+    max_coast_time: float = setting(
+        10.0, "Seconds on odometry alone, after which the state is lost."
+    )
+    max_coast_sigma: float = setting(
+        0.3, "Metres of position sigma, beyond which the state is lost."
+    )
 
 
 @dataclass(frozen=True)
 class EvaluationSettings(Settings):
     mode: str = setting("both", "Which way to localise.", ("both", "cold", "tracking"))
-    up: str = setting("z", "The map's vertical axis, for horizontal errors and the plan.", ("x", "y", "z"))
+    up: str = setting(
+        "z", "The map's vertical axis, for horizontal errors and the plan.", ("x", "y", "z")
+    )
     every: int = setting(1, "In the cold run, take only every so many frames.", least=1)
-    min_recall: float = setting(0.0, "Fail if a smaller share of frames is within 5 cm and 5 degrees.")
+    min_recall: float = setting(
+        0.0, "Fail if a smaller share of frames is within 5 cm and 5 degrees."
+    )
     min_coverage: float = setting(0.0, "Fail if a smaller share of frames gets a fix.")
-    max_wrong: int = setting(-1, "Fail with more fixes than this over 0.5 m or 10 degrees off; -1 for no limit.", least=-1)
-    max_median_error: float = setting(0.0, "Fail with a larger median error, in metres; 0 for no limit.")
-    max_gap: float = setting(0.0, "Fail with a longer time without a fix, in seconds; 0 for no limit.")
+    max_wrong: int = setting(
+        -1,
+        "Fail with more fixes than this over 0.5 m or 10 degrees off; -1 for no limit.",
+        least=-1,
+    )
+    max_median_error: float = setting(
+        0.0, "Fail with a larger median error, in metres; 0 for no limit."
+    )
+    max_gap: float = setting(
+        0.0, "Fail with a longer time without a fix, in seconds; 0 for no limit."
+    )
 
 
 @dataclass(frozen=True)
@@ -121,8 +139,12 @@ class RelocalizerSettings(NodeSettings):
     transform_tolerance: float = setting(0.2, "Seconds by which the broadcast is post-dated.")
     max_rate: float = setting(0.0, "The most frames a second to work on; 0 for no limit.")
     on_demand: bool = setting(False, "Rest after each fix, until ~/relocalize is called.")
-    px4: bool = setting(False, "Publish each fix on /fmu/in/vehicle_visual_odometry. Needs px4_msgs.")
-    north_aligned: bool = setting(False, "The map's x is east and its y true north, so PX4 gets NED.")
+    px4: bool = setting(
+        False, "Publish each fix on /fmu/in/vehicle_visual_odometry. Needs px4_msgs."
+    )
+    north_aligned: bool = setting(
+        False, "The map's x is east and its y true north, so PX4 gets NED."
+    )
 
 
 @dataclass(frozen=True)
@@ -134,5 +156,17 @@ class ReplaySettings(Settings):
 
 
 #: Each node's parameters.
-MAPPER_PARAMETERS = (MapperSettings, MappingSettings, FrameSettings, CameraSettings, RuntimeSettings)
-RELOCALIZER_PARAMETERS = (RelocalizerSettings, LocalizationSettings, FrameSettings, CameraSettings, RuntimeSettings)
+MAPPER_PARAMETERS = (
+    MapperSettings,
+    MappingSettings,
+    FrameSettings,
+    CameraSettings,
+    RuntimeSettings,
+)
+RELOCALIZER_PARAMETERS = (
+    RelocalizerSettings,
+    LocalizationSettings,
+    FrameSettings,
+    CameraSettings,
+    RuntimeSettings,
+)

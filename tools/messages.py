@@ -60,17 +60,34 @@ def generate(package: str) -> None:
     localise_include_paths()
     prefixes = os.pathsep.join(filter(None, [sys.prefix, os.environ.get("AMENT_PREFIX_PATH")]))
     programs = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    environment = os.environ | {"AMENT_PREFIX_PATH": prefixes, "CMAKE_PREFIX_PATH": prefixes, "PATH": programs}
+    environment = os.environ | {
+        "AMENT_PREFIX_PATH": prefixes,
+        "CMAKE_PREFIX_PATH": prefixes,
+        "PATH": programs,
+    }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "msg").mkdir()
         Path(folder, "msg", f"{message}.msg").write_text("\n".join([*fields, ""]))
         Path(folder, "package.xml").write_text(MANIFEST.format(package=package))
         Path(folder, "CMakeLists.txt").write_text(CMAKE.format(package=package, message=message))
-        configure = ["-B", "build", f"-DCMAKE_INSTALL_PREFIX={sys.prefix}", f"-DPython3_EXECUTABLE={sys.executable}", "-DBUILD_TESTING=OFF"]
-        for arguments in (configure, ["--build", "build", "--parallel", "2", "--target", "install"]):
-            done = subprocess.run(["cmake", *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+        configure = [
+            "-B",
+            "build",
+            f"-DCMAKE_INSTALL_PREFIX={sys.prefix}",
+            f"-DPython3_EXECUTABLE={sys.executable}",
+            "-DBUILD_TESTING=OFF",
+        ]
+        for arguments in (
+            configure,
+            ["--build", "build", "--parallel", "2", "--target", "install"],
+        ):
+            done = subprocess.run(
+                ["cmake", *arguments], cwd=folder, env=environment, capture_output=True, text=True
+            )
             if done.returncode:
-                sys.exit(f"{done.stdout}{done.stderr}\ncould not generate {package}; it needs g++, make and Python's headers")
+                sys.exit(
+                    f"{done.stdout}{done.stderr}\ncould not generate {package}; it needs g++, make and Python's headers"
+                )
 
 
 if __name__ == "__main__" and importlib.util.find_spec(sys.argv[1]) is None:

@@ -15,12 +15,27 @@ FILES = {"mapper.yaml": MAPPER_PARAMETERS, "relocalizer.yaml": RELOCALIZER_PARAM
 
 
 def parameter_file(kinds: Sequence[type[Settings]]) -> str:
-    lines = ["# Every parameter, at its default. Copy this file, and pass the copy as `params:=`.", "/**:", "  ros__parameters:"]
+    lines = [
+        "# Every parameter, at its default. Copy this file, and pass the copy as `params:=`.",
+        "/**:",
+        "  ros__parameters:",
+    ]
     for field in (field for kind in kinds for field in fields(kind)):
-        choices = f" One of: {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
-        lines += textwrap.wrap(field.metadata["description"] + choices, 100, initial_indent="    # ", subsequent_indent="    # ")
+        choices = (
+            f" One of: {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
+        )
+        lines += textwrap.wrap(
+            field.metadata["description"] + choices,
+            100,
+            initial_indent="    # ",
+            subsequent_indent="    # ",
+        )
         # ROS cannot read an empty list.
-        lines.append(f"    # {field.name}: [left, right]" if field.default == () else f"    {field.name}: {json.dumps(field.default)}")
+        lines.append(
+            f"    # {field.name}: [left, right]"
+            if field.default == ()
+            else f"    {field.name}: {json.dumps(field.default)}"
+        )
     return "\n".join([*lines, ""])
 
 

@@ -24,43 +24,88 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
-def command(commands: Any, name: str, run: Callable[[argparse.Namespace], int | None], *paths: str) -> argparse.ArgumentParser:
+def command(
+    commands: Any, name: str, run: Callable[[argparse.Namespace], int | None], *paths: str
+) -> argparse.ArgumentParser:
     """A command, described by its function's docstring, with these positional paths."""
-    parser: argparse.ArgumentParser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+    parser: argparse.ArgumentParser = commands.add_parser(
+        name, help=run.__doc__, description=run.__doc__, allow_abbrev=False
+    )
     parser.set_defaults(run=run)
     for argument in paths:
-        parser.add_argument(argument, type=path, metavar=argument.upper(), help=SOURCE_HELP if argument == "source" else None)
+        parser.add_argument(
+            argument,
+            type=path,
+            metavar=argument.upper(),
+            help=SOURCE_HELP if argument == "source" else None,
+        )
     return parser
 
 
-def add_settings(parser: Any, *kinds: type[Settings], only: Collection[str] = (), omit: Collection[str] = ()) -> None:
+def add_settings(
+    parser: Any, *kinds: type[Settings], only: Collection[str] = (), omit: Collection[str] = ()
+) -> None:
     for field in (field for kind in kinds for field in fields(kind)):
         if field.name in omit or (only and field.name not in only):
             continue
         option, text = field.name.replace("_", "-"), field.metadata["description"]
         if field.default is True:
-            parser.add_argument(f"--no-{option}", dest=field.name, action="store_false", help=f"Do not {text[0].lower()}{text[1:]}")
+            parser.add_argument(
+                f"--no-{option}",
+                dest=field.name,
+                action="store_false",
+                help=f"Do not {text[0].lower()}{text[1:]}",
+            )
         elif field.default is False:
             parser.add_argument(f"--{option}", action="store_true", help=text)
         else:
-            choices, shown = field.metadata["choices"] or None, f" Default: {field.default}." if field.default else ""
+            choices, shown = (
+                field.metadata["choices"] or None,
+                f" Default: {field.default}." if field.default else "",
+            )
             kind = str.lower if choices else type(field.default)
-            parser.add_argument(f"--{option}", type=kind, default=field.default, choices=choices, help=text + shown)
+            parser.add_argument(
+                f"--{option}", type=kind, default=field.default, choices=choices, help=text + shown
+            )
 
 
 def settings_from(options: argparse.Namespace, kind: type[S]) -> S:
-    return kind(**{field.name: getattr(options, field.name) for field in fields(kind) if field.name in options})
+    return kind(
+        **{
+            field.name: getattr(options, field.name)
+            for field in fields(kind)
+            if field.name in options
+        }
+    )
 
 
 def add_source_options(parser: argparse.ArgumentParser, poses: str = "") -> None:
     """`poses` says what the recording's poses are for, if the command reads them."""
     group = parser.add_argument_group("reading the source")
-    group.add_argument("--image", action="append", default=[], metavar="TOPIC", help="The image topic, or EuRoC's cam0 or cam1. Repeat it for several cameras.")
+    group.add_argument(
+        "--image",
+        action="append",
+        default=[],
+        metavar="TOPIC",
+        help="The image topic, or EuRoC's cam0 or cam1. Repeat it for several cameras.",
+    )
     group.add_argument("--camera-info", default="", metavar="TOPIC", help="The CameraInfo topic.")
-    group.add_argument("--depth-topic", default="", metavar="TOPIC", help="The aligned depth topic.")
+    group.add_argument(
+        "--depth-topic", default="", metavar="TOPIC", help="The aligned depth topic."
+    )
     if poses:
-        group.add_argument("--poses", default="", metavar="FROM", help=f"{poses}: tf, a topic, or a trajectory file.")
-        group.add_argument("--posed-frame", default="", metavar="FRAME", help="The TF frame that a topic's or file's poses describe.")
+        group.add_argument(
+            "--poses",
+            default="",
+            metavar="FROM",
+            help=f"{poses}: tf, a topic, or a trajectory file.",
+        )
+        group.add_argument(
+            "--posed-frame",
+            default="",
+            metavar="FRAME",
+            help="The TF frame that a topic's or file's poses describe.",
+        )
     add_settings(group, CameraSettings, FrameSettings)
 
 
@@ -98,4 +143,8 @@ def progress_bar(items: Iterable[T], task: str) -> Iterable[T]:
 
     from ros_vloc.progress import logged
 
-    return tqdm(items, desc=task, leave=False, delay=0.3) if sys.stderr.isatty() else logged(items, task)
+    return (
+        tqdm(items, desc=task, leave=False, delay=0.3)
+        if sys.stderr.isatty()
+        else logged(items, task)
+    )

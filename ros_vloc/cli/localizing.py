@@ -6,18 +6,40 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from ros_vloc.cli.arguments import add_settings, add_source_options, command, path, progress_bar, request_from, settings_from
+from ros_vloc.cli.arguments import (
+    add_settings,
+    add_source_options,
+    command,
+    path,
+    progress_bar,
+    request_from,
+    settings_from,
+)
 from ros_vloc.settings import EvaluationSettings, LocalizationSettings, RuntimeSettings
 
 
 def register(commands: Any) -> None:
     parser = command(commands, "localize", localize, "map", "source")
-    parser.add_argument("-o", "--output", type=path, required=True, metavar="POSES.txt", help="The trajectory to write.")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=path,
+        required=True,
+        metavar="POSES.txt",
+        help="The trajectory to write.",
+    )
     add_settings(parser, LocalizationSettings, RuntimeSettings)
     add_source_options(parser)
 
     parser = command(commands, "evaluate", evaluate, "map", "source")
-    parser.add_argument("-o", "--output", type=path, required=True, metavar="FOLDER", help="Gets evaluation.json and report.html.")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=path,
+        required=True,
+        metavar="FOLDER",
+        help="Gets evaluation.json and report.html.",
+    )
     add_settings(parser, EvaluationSettings, LocalizationSettings, RuntimeSettings, omit=("cold",))
     add_source_options(parser, poses="Where the ground truth comes from")
 
@@ -27,7 +49,17 @@ def localize(options: Namespace) -> None:
     from ros_vloc.jobs.localizing import write_trajectory
 
     settings, request = settings_from(options, LocalizationSettings), request_from(options)
-    print(write_trajectory(options.map, options.source, options.output, settings, request, options.runtime, progress_bar).summary())
+    print(
+        write_trajectory(
+            options.map,
+            options.source,
+            options.output,
+            settings,
+            request,
+            options.runtime,
+            progress_bar,
+        ).summary()
+    )
 
 
 def evaluate(options: Namespace) -> int:
@@ -35,9 +67,19 @@ def evaluate(options: Namespace) -> int:
     from ros_vloc.evaluation.figures import broken_limits, summarise
     from ros_vloc.jobs.evaluating import evaluate_source
 
-    settings, localization = settings_from(options, EvaluationSettings), settings_from(options, LocalizationSettings)
+    settings, localization = (
+        settings_from(options, EvaluationSettings),
+        settings_from(options, LocalizationSettings),
+    )
     figures = evaluate_source(
-        options.map, options.source, options.output, settings, localization, request_from(options), options.runtime, progress_bar
+        options.map,
+        options.source,
+        options.output,
+        settings,
+        localization,
+        request_from(options),
+        options.runtime,
+        progress_bar,
     )
     print(f"{summarise(figures)}\n{options.output / 'report.html'}")
     failures = broken_limits(figures, settings)

@@ -13,7 +13,10 @@ from ros_vloc.errors import VlocError
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="vloc", description="Map a place once, then tell from one image where in it a camera is.")
+    parser = argparse.ArgumentParser(
+        prog="vloc",
+        description="Map a place once, then tell from one image where in it a camera is.",
+    )
     parser.add_argument("--version", action="version", version=f"ros_vloc {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for group in (maps, localizing, setup):

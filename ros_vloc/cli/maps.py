@@ -8,7 +8,14 @@ from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
 from ros_vloc.cli import arguments
-from ros_vloc.cli.arguments import add_settings, command, path, progress_bar, request_from, settings_from
+from ros_vloc.cli.arguments import (
+    add_settings,
+    command,
+    path,
+    progress_bar,
+    request_from,
+    settings_from,
+)
 from ros_vloc.errors import VlocError
 from ros_vloc.settings import MappingSettings, RuntimeSettings
 
@@ -22,8 +29,12 @@ def register(commands: Any) -> None:
     arguments.add_source_options(parser, poses="Where the camera's poses come from")
 
     command(commands, "finish", finish, "map")
-    command(commands, "info", info, "map").add_argument("--json", action="store_true", help="Print JSON.")
-    command(commands, "view", view, "map").add_argument("-o", "--output", type=path, help="The page. Default: MAP's name, as .html.")
+    command(commands, "info", info, "map").add_argument(
+        "--json", action="store_true", help="Print JSON."
+    )
+    command(commands, "view", view, "map").add_argument(
+        "-o", "--output", type=path, help="The page. Default: MAP's name, as .html."
+    )
 
     parser = command(commands, "extend", extend, "map", "source")
     arguments.add_edit_target(parser, required=False)
@@ -36,23 +47,64 @@ def register(commands: Any) -> None:
 
     parser = command(commands, "remove", remove, "map")
     arguments.add_edit_target(parser)
-    parser.add_argument("--recording", action="append", default=[], metavar="NAME", help="A recording, as `vloc info` names it.")
-    parser.add_argument("--region", type=float, nargs=6, default=[], metavar=("X0", "Y0", "Z0", "X1", "Y1", "Z1"), help="A box.")
-    parser.add_argument("--unseen-in", type=path, metavar="SOURCE", help="Landmarks that this recording should have seen, and did not.")
+    parser.add_argument(
+        "--recording",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="A recording, as `vloc info` names it.",
+    )
+    parser.add_argument(
+        "--region",
+        type=float,
+        nargs=6,
+        default=[],
+        metavar=("X0", "Y0", "Z0", "X1", "Y1", "Z1"),
+        help="A box.",
+    )
+    parser.add_argument(
+        "--unseen-in",
+        type=path,
+        metavar="SOURCE",
+        help="Landmarks that this recording should have seen, and did not.",
+    )
     add_settings(parser, RuntimeSettings)
     arguments.add_source_options(parser)
 
     parser = command(commands, "transform", transform, "map")
     arguments.add_edit_target(parser)
     move = parser.add_mutually_exclusive_group(required=True)
-    move.add_argument("--pose", type=float, nargs="+", metavar="N", help="The old origin in the new frame: X Y YAW in degrees, or X Y Z QX QY QZ QW.")
-    move.add_argument("--trajectory", type=path, metavar="FILE", help="The mapping camera's poses in the new frame.")
-    move.add_argument("--points", type=path, metavar="FILE", help="Rows of x y z in the map, then x y z in the new frame.")
+    move.add_argument(
+        "--pose",
+        type=float,
+        nargs="+",
+        metavar="N",
+        help="The old origin in the new frame: X Y YAW in degrees, or X Y Z QX QY QZ QW.",
+    )
+    move.add_argument(
+        "--trajectory",
+        type=path,
+        metavar="FILE",
+        help="The mapping camera's poses in the new frame.",
+    )
+    move.add_argument(
+        "--points",
+        type=path,
+        metavar="FILE",
+        help="Rows of x y z in the map, then x y z in the new frame.",
+    )
     parser.add_argument("--frame", default="", help="The new frame's name.")
 
     parser = command(commands, "export", export, "map")
-    parser.add_argument("-o", "--output", type=path, required=True, help="A file, or for COLMAP a new folder.")
-    parser.add_argument("--format", type=str.lower, choices=("ply", "tum", "colmap"), help="Default: ply for .ply, tum for .txt, colmap for a folder.")
+    parser.add_argument(
+        "-o", "--output", type=path, required=True, help="A file, or for COLMAP a new folder."
+    )
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=("ply", "tum", "colmap"),
+        help="Default: ply for .ply, tum for .txt, colmap for a folder.",
+    )
 
 
 def build(options: Namespace) -> None:
@@ -60,7 +112,16 @@ def build(options: Namespace) -> None:
     from ros_vloc.jobs.building import build_map
 
     settings = settings_from(options, MappingSettings)
-    print(build_map(options.source, options.map, settings, request_from(options), options.runtime, progress_bar))
+    print(
+        build_map(
+            options.source,
+            options.map,
+            settings,
+            request_from(options),
+            options.runtime,
+            progress_bar,
+        )
+    )
 
 
 def finish(options: Namespace) -> None:
@@ -79,7 +140,9 @@ def info(options: Namespace) -> None:
         print(json.dumps(facts, indent=2))
         return
     for key, value in facts.items():
-        print(f"{key.replace('_', ' ') + ':':20}{json.dumps(value, ensure_ascii=False).strip(chr(34))}")
+        print(
+            f"{key.replace('_', ' ') + ':':20}{json.dumps(value, ensure_ascii=False).strip(chr(34))}"
+        )
 
 
 def view(options: Namespace) -> None:
@@ -96,7 +159,17 @@ def extend(options: Namespace) -> None:
     from ros_vloc.jobs.building import extend_map
 
     target, settings = arguments.edit_target(options), settings_from(options, MappingSettings)
-    print(extend_map(options.map, options.source, target, settings, request_from(options), options.runtime, progress_bar))
+    print(
+        extend_map(
+            options.map,
+            options.source,
+            target,
+            settings,
+            request_from(options),
+            options.runtime,
+            progress_bar,
+        )
+    )
 
 
 def merge(options: Namespace) -> None:
@@ -114,7 +187,11 @@ def remove(options: Namespace) -> None:
     if not (options.recording or options.region or options.unseen_in):
         raise VlocError("say what to remove: --recording, --region or --unseen-in")
     recent = open_source(options.unseen_in, request_from(options)) if options.unseen_in else None
-    print(remove_from_map(_edit(options), options.recording, options.region, recent, options.runtime, progress_bar))
+    print(
+        remove_from_map(
+            _edit(options), options.recording, options.region, recent, options.runtime, progress_bar
+        )
+    )
 
 
 def transform(options: Namespace) -> None:
@@ -143,7 +220,9 @@ def export(options: Namespace) -> None:
     from ros_vloc.jobs.exporting import EXPORTERS
     from ros_vloc.store.reader import Map
 
-    kind = options.format or {".ply": "ply", ".txt": "tum", ".tum": "tum", "": "colmap"}.get(options.output.suffix.lower())
+    kind = options.format or {".ply": "ply", ".txt": "tum", ".tum": "tum", "": "colmap"}.get(
+        options.output.suffix.lower()
+    )
     if kind is None:
         raise VlocError(f"cannot tell the format from {options.output.name}; give --format")
     with Map(options.map) as place:

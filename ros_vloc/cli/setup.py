@@ -8,27 +8,50 @@ from argparse import Namespace
 from itertools import chain
 from typing import Any
 
-from ros_vloc.cli.arguments import SOURCE_HELP, add_settings, add_source_options, command, path, request_from
+from ros_vloc.cli.arguments import (
+    SOURCE_HELP,
+    add_settings,
+    add_source_options,
+    command,
+    path,
+    request_from,
+)
 from ros_vloc.errors import VlocError
 from ros_vloc.settings import MappingSettings, RuntimeSettings
 
 
 def register(commands: Any) -> None:
-    weights = commands.add_parser("weights", help="Get the networks' weights.").add_subparsers(metavar="ACTION", required=True)
+    weights = commands.add_parser("weights", help="Get the networks' weights.").add_subparsers(
+        metavar="ACTION", required=True
+    )
     parser = command(weights, "fetch", fetch)
     add_settings(parser, MappingSettings, only=("features",))
-    parser.add_argument("-y", "--yes", action="store_true", help="Accept the licence without being asked.")
+    parser.add_argument(
+        "-y", "--yes", action="store_true", help="Accept the licence without being asked."
+    )
 
     parser = command(commands, "prepare", prepare)
     add_settings(parser, MappingSettings, RuntimeSettings, only=("features", "runtime"))
-    parser.add_argument("map", nargs="?", type=path, metavar="MAP", help="Prepare for this map, and for the camera that made it.")
-    parser.add_argument("--size", default="", metavar="WxH", help="The camera's image size. Default: 640x480.")
-    parser.add_argument("--calibration", type=path, metavar="FILE", help="The camera, if its lens is not the map's.")
+    parser.add_argument(
+        "map",
+        nargs="?",
+        type=path,
+        metavar="MAP",
+        help="Prepare for this map, and for the camera that made it.",
+    )
+    parser.add_argument(
+        "--size", default="", metavar="WxH", help="The camera's image size. Default: 640x480."
+    )
+    parser.add_argument(
+        "--calibration", type=path, metavar="FILE", help="The camera, if its lens is not the map's."
+    )
 
     parser = command(commands, "doctor", doctor)
     parser.add_argument("source", nargs="?", type=path, metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("--map", type=path, help="Also check this map.")
-    parser.add_argument("--live", action="store_true", help="Also listen to the robot's topics for a few seconds.")
+    parser.add_argument(
+        "--live", action="store_true", help="Also listen to the robot's topics for a few seconds."
+    )
     parser.add_argument("--use-sim-time", action="store_true", help="With --live, go by /clock.")
     add_settings(parser, MappingSettings, RuntimeSettings, only=("features", "runtime"))
     add_source_options(parser, poses="Where the camera's poses come from")
@@ -39,7 +62,11 @@ def fetch(options: Namespace) -> None:
     from ros_vloc.features.method import KINDS
     from ros_vloc.features.weights import weights_folder
 
-    missing = [network.checkpoint for network in KINDS[options.features].networks if not network.checkpoint.is_whole()]
+    missing = [
+        network.checkpoint
+        for network in KINDS[options.features].networks
+        if not network.checkpoint.is_whole()
+    ]
     for licence in dict.fromkeys(checkpoint.licence for checkpoint in missing):
         print(f"{licence.summary}\nThe full text: {licence.url}\n")
     if missing and not options.yes:

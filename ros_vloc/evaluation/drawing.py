@@ -17,7 +17,13 @@ def draw_matches(image: np.ndarray, result: Result) -> np.ndarray:
         doubt = min(1.0, float(error) / INLIER_SIGMAS)
         colour = 0, 255 * min(1, 2 - 2 * doubt), 255 * min(1, 2 * doubt)
         cv2.circle(picture, (round(x), round(y)), radius, colour, -1, cv2.LINE_AA)
-    caption = f"{result.stage}: {result.inliers} inliers" if isinstance(result, Fix) else f"no fix: {result.reason.label}"
+    caption = (
+        f"{result.stage}: {result.inliers} inliers"
+        if isinstance(result, Fix)
+        else f"no fix: {result.reason.label}"
+    )
     cv2.rectangle(picture, (0, 0), (12 * len(caption) + 10, 26), (0, 0, 0), -1)
-    cv2.putText(picture, caption, (6, 19), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 1, cv2.LINE_AA)
+    cv2.putText(
+        picture, caption, (6, 19), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 1, cv2.LINE_AA
+    )
     return picture

@@ -39,7 +39,10 @@ def describe_map(path: Path) -> dict[str, Any]:
 
 def write_view(path: Path, target: Path) -> None:
     with Map(path) as place:
-        origin, chosen = np.median(place.positions, axis=0), np.arange(0, len(place), -(-len(place) // MAX_KEYFRAMES))
+        origin, chosen = (
+            np.median(place.positions, axis=0),
+            np.arange(0, len(place), -(-len(place) // MAX_KEYFRAMES)),
+        )
         data = {
             "facts": describe_map(path),
             # Cameras are mostly upright, and their y axis points down.

@@ -28,7 +28,10 @@ def encoded(data: bytes) -> str:
 
 def thumbnails(place: Map, keyframes: Iterable[int]) -> dict[int, str]:
     chosen = sorted(set(keyframes))
-    return {index: encoded(place[index].thumbnail) for index in chosen[:: -(-len(chosen) // MAX_THUMBNAILS) or 1]}
+    return {
+        index: encoded(place[index].thumbnail)
+        for index in chosen[:: -(-len(chosen) // MAX_THUMBNAILS) or 1]
+    }
 
 
 def write_page(name: str, data: Mapping[str, Any], target: Path) -> None:

@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 
 from ros_vloc.evaluation.replay import Step
-from ros_vloc.features.types import unit
 from ros_vloc.features.views import resize
 from ros_vloc.geometry.camera import Camera, dehomogenise
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.localization.hypothesis import INLIER_SIGMAS
+from ros_vloc.localization.matches import facing
 from ros_vloc.localization.result import Fix
 from ros_vloc.store.reader import Map
 
@@ -51,7 +51,9 @@ class Record:
     @property
     def error(self) -> tuple[float, float]:
         """Metres and degrees; infinite with no fix."""
-        return self.pose.distance_to(self.truth) if self.pose and self.truth else (math.inf, math.inf)
+        return (
+            self.pose.distance_to(self.truth) if self.pose and self.truth else (math.inf, math.inf)
+        )
 
     @property
     def is_wrong(self) -> bool:
@@ -69,13 +71,17 @@ class Run:
 def shares_view(place: Map, keyframe: int, pose: Pose, camera: Camera) -> bool:
     placed = place.placed(keyframe)
     points = placed.landmarks.points[::4]
-    alike = np.sum(unit(points - pose.translation) * unit(points - placed.pose.translation), axis=1)
-    seen = camera.sees(dehomogenise(pose.apply_inverse(points))) & (alike > math.cos(SHARED_ANGLE))
+    seen = camera.sees(dehomogenise(pose.apply_inverse(points))) & facing(
+        placed, pose, points, SHARED_ANGLE
+    )
     return bool(np.count_nonzero(seen) > SHARED_VIEW * len(points))
 
 
 def first_right(place: Map, candidates: list[int], truth: Pose, camera: Camera) -> int:
-    return next((rank for rank, k in enumerate(candidates) if shares_view(place, k, truth, camera)), CANDIDATES)
+    return next(
+        (rank for rank, k in enumerate(candidates) if shares_view(place, k, truth, camera)),
+        CANDIDATES,
+    )
 
 
 def record_run(place: Map, steps: Iterable[Step], count: int) -> Run:
@@ -86,9 +92,16 @@ def record_run(place: Map, steps: Iterable[Step], count: int) -> Run:
         run.records.append(record)
         bad = (record.pose is None or record.is_wrong) and index - last_bad >= spacing
         if bad or index % spacing == 0:
-            last_bad, run.aspect = index if bad else last_bad, step.frame.camera.width / step.frame.camera.height
-            small = resize(step.frame.image, (PICTURE_WIDTH, max(1, round(PICTURE_WIDTH / run.aspect))))
-            run.pictures[index] = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 55])[1].tobytes()
+            last_bad, run.aspect = (
+                index if bad else last_bad,
+                step.frame.camera.width / step.frame.camera.height,
+            )
+            small = resize(
+                step.frame.image, (PICTURE_WIDTH, max(1, round(PICTURE_WIDTH / run.aspect)))
+            )
+            run.pictures[index] = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 55])[
+                1
+            ].tobytes()
     return run
 
 
@@ -112,7 +125,9 @@ def _record(place: Map, step: Step, most_matches: int) -> Record:
         len(shares),
         candidates,
         first_right(place, candidates, truth, frame.camera) if truth else -1,
-        np.clip(255 * shares[:: -(-len(shares) // most_matches) or 1], 0, 255).astype(np.uint8).tobytes(),
+        np.clip(255 * shares[:: -(-len(shares) // most_matches) or 1], 0, 255)
+        .astype(np.uint8)
+        .tobytes(),
         step.seconds,
         step.stages,
     )

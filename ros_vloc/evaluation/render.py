@@ -41,7 +41,9 @@ class Renderer:
         while len(levels) < MIP_LEVELS:
             levels.append(cv2.pyrDown(levels[-1]))
         self._level_tops = np.cumsum([0, *map(len, levels)]).astype(np.float32)
-        self._atlas = np.vstack([np.pad(x, ((0, 0), (0, atlas.shape[1] - x.shape[1]))) for x in levels])
+        self._atlas = np.vstack(
+            [np.pad(x, ((0, 0), (0, atlas.shape[1] - x.shape[1]))) for x in levels]
+        )
         self._rng = np.random.default_rng(0)
 
     def render(self, camera: Camera, map_from_camera: Pose) -> tuple[np.ndarray, np.ndarray]:
@@ -52,7 +54,10 @@ class Renderer:
             local = panel.moved(map_from_camera.inverse())
             normal = np.cross(local.across, local.down)
             pixel_from_panel = matrix @ np.c_[local.across, local.down, local.corner]
-            if normal @ local.corner < 1e-6 or (window := _window(pixel_from_panel, camera)) is None:
+            if (
+                normal @ local.corner < 1e-6
+                or (window := _window(pixel_from_panel, camera)) is None
+            ):
                 continue
             y, x = (np.arange(side.start, side.stop, dtype=np.float32) for side in window)
             a, b, w = (
@@ -66,18 +71,26 @@ class Renderer:
             np.copyto(u[window], a * (width - 1) + left * w, where=hit)
             np.copyto(v[window], b * (height - 1) + top * w, where=hit)
             # A pixel's area on the panel, in texels, is this times its depth cubed.
-            np.copyto(texels[window], width * height / (normal @ local.corner * camera.focal**2), where=hit)
+            np.copyto(
+                texels[window],
+                width * height / (normal @ local.corner * camera.focal**2),
+                where=hit,
+            )
         depth = np.divide(1, nearness, out=np.zeros_like(nearness), where=nearness > 0)
         level = np.clip(np.log2(texels * depth * depth * depth + 1e-9) / 2, 0, MIP_LEVELS - 1.001)
         coarser = level - np.floor(level)
-        sharp, soft = (self._sample(u * depth, v * depth, level.astype(np.int32) + step) for step in (0, 1))
+        sharp, soft = (
+            self._sample(u * depth, v * depth, level.astype(np.int32) + step) for step in (0, 1)
+        )
         image = cv2.GaussianBlur((sharp + coarser * (soft - sharp)) * (depth > 0), (3, 3), 0.6)
         image += NOISE * self._rng.standard_normal(image.shape, np.float32)
         return np.clip(image, 0, 255).round().astype(np.uint8), depth
 
     def _sample(self, u: np.ndarray, v: np.ndarray, level: np.ndarray) -> np.ndarray:
         shrink = np.exp2(-level, dtype=np.float32)
-        values = cv2.remap(self._atlas, u * shrink, v * shrink + self._level_tops[level], cv2.INTER_LINEAR)
+        values = cv2.remap(
+            self._atlas, u * shrink, v * shrink + self._level_tops[level], cv2.INTER_LINEAR
+        )
         return values.astype(np.float32)
 
 

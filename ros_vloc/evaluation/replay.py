@@ -22,7 +22,9 @@ class Step:
     stages: dict[str, float]
 
 
-def replay(localizer: Localizer, frames: Iterable[Frame], settings: LocalizationSettings) -> Iterator[Step]:
+def replay(
+    localizer: Localizer, frames: Iterable[Frame], settings: LocalizationSettings
+) -> Iterator[Step]:
     navigator, asked = Navigator(localizer, settings), time.perf_counter()
     for frame in frames:
         decoding = time.perf_counter() - asked

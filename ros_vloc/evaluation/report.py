@@ -22,16 +22,32 @@ MAX_LANDMARKS = 20_000
 SHOWN_CANDIDATES = 5
 
 
-def write_report(folder: Path, place: Map, runs: Mapping[str, Run], up: str, facts: Figures) -> Figures:
-    figures = {"map": str(place.path), **facts, "up": up, "runs": {mode: figures_of(run.records, up) for mode, run in runs.items()}}
+def write_report(
+    folder: Path, place: Map, runs: Mapping[str, Run], up: str, facts: Figures
+) -> Figures:
+    figures = {
+        "map": str(place.path),
+        **facts,
+        "up": up,
+        "runs": {mode: figures_of(run.records, up) for mode, run in runs.items()},
+    }
     with replacing(folder / "evaluation.json") as scratch:
         scratch.write_text(json.dumps(figures, indent=2) + "\n")
     for mode, run in runs.items():
         with replacing(folder / f"poses-{mode}.txt") as scratch:
-            scratch.write_text("\n".join([TUM_HEADER, *(tum_line(r.stamp, r.pose) for r in run.records if r.pose), ""]))
+            scratch.write_text(
+                "\n".join(
+                    [TUM_HEADER, *(tum_line(r.stamp, r.pose) for r in run.records if r.pose), ""]
+                )
+            )
     # Relative to the map's middle, since survey coordinates do not fit a float32.
     origin, axes = np.median(place.positions, axis=0).round(), level_axes(up)
-    shown = {k for run in runs.values() for record in run.records for k in record.candidates[:SHOWN_CANDIDATES]}
+    shown = {
+        k
+        for run in runs.values()
+        for record in run.records
+        for k in record.candidates[:SHOWN_CANDIDATES]
+    }
     data = {
         "figures": figures,
         "reasons": {reason.label: reason.value for reason in Reason},
@@ -56,9 +72,13 @@ def _columns(run: Run, origin: np.ndarray, axes: list[int]) -> dict[str, Any]:
         "times": packed([(record.stamp - records[0].stamp) / SECOND for record in records]),
         "positions": packed((whereabouts(records) - origin)[:, axes]),
         # Infinite with no fix, and NaN for a fix with no truth to hold it against.
-        "errors": packed([(np.nan, np.nan) if r.pose and not r.truth else r.error for r in records]),
+        "errors": packed(
+            [(np.nan, np.nan) if r.pose and not r.truth else r.error for r in records]
+        ),
         "inliers": packed([record.inliers for record in records], "<i4"),
-        "candidates": packed([[*r.candidates, *[-1] * SHOWN_CANDIDATES][:SHOWN_CANDIDATES] for r in records], "<i4"),
+        "candidates": packed(
+            [[*r.candidates, *[-1] * SHOWN_CANDIDATES][:SHOWN_CANDIDATES] for r in records], "<i4"
+        ),
         "matches": encoded(b"".join(record.matches for record in records)),
         "matchEnds": packed(np.cumsum([len(record.matches) for record in records]), "<i4"),
         "pictures": {index: encoded(picture) for index, picture in run.pictures.items()},

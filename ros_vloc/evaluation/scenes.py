@@ -22,7 +22,9 @@ AISLE = np.array([8.0, 2.4, 2.6])
 AISLE_SPACING = 3.0
 
 
-def box(low: Sequence[float], high: Sequence[float], seed: int, inside: bool = False) -> list[Panel]:
+def box(
+    low: Sequence[float], high: Sequence[float], seed: int, inside: bool = False
+) -> list[Panel]:
     """Six faces, each with a picture of its own; a room if they face `inside`."""
     start, size = np.array(low, float), np.diag(np.subtract(high, low))
     panels = []
@@ -31,8 +33,12 @@ def box(low: Sequence[float], high: Sequence[float], seed: int, inside: bool = F
             across, down = size[(axis + 1) % 3], size[(axis + 2) % 3]
             if far != inside:
                 across, down = down, across
-            width, height = (round(np.abs(edge).sum() * TEXELS_PER_METRE) for edge in (across, down))
-            texture = dead_leaves(width, height, seed * 100 + len(panels), shapes_per_megapixel=2500)
+            width, height = (
+                round(np.abs(edge).sum() * TEXELS_PER_METRE) for edge in (across, down)
+            )
+            texture = dead_leaves(
+                width, height, seed * 100 + len(panels), shapes_per_megapixel=2500
+            )
             panels.append(Panel(start + far * size[axis], across, down, texture))
     return panels
 
@@ -69,7 +75,9 @@ def round_the_room(lap: float, wander: float = 0.0) -> Pose:
     return on_floor(across * np.cos(angle), along * np.sin(angle), heading)
 
 
-def film(renderer: Renderer, bases: Iterable[Pose], rate: float = 10, camera: Camera = CAMERA) -> Iterator[Frame]:
+def film(
+    renderer: Renderer, bases: Iterable[Pose], rate: float = 10, camera: Camera = CAMERA
+) -> Iterator[Frame]:
     """What the robot's camera sees from each pose of its base."""
     for index, map_from_base in enumerate(bases):
         pose = map_from_base @ BASE_FROM_CAMERA

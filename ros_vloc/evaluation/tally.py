@@ -36,12 +36,23 @@ class Tally:
         values: dict[str, object] = {"frames": self.frames, "fixes": self.fixes}
         values |= {"mean ms": f"{mean:.1f}", "95th percentile ms": f"{slow:.1f}"}
         if self.last:
-            values["last result"] = self.last.stage if isinstance(self.last, Fix) else self.last.reason.label
-        return values | {f"refused: {reason.label}": count for reason, count in self.refusals.items()}
+            values["last result"] = (
+                self.last.stage if isinstance(self.last, Fix) else self.last.reason.label
+            )
+        return values | {
+            f"refused: {reason.label}": count for reason, count in self.refusals.items()
+        }
 
     def summary(self) -> str:
         mean, slow = self.milliseconds()
-        found = f"{self.fixes} of {self.frames} frames got a fix" if self.fixes else f"no fix for any of {self.frames} frames"
+        found = (
+            f"{self.fixes} of {self.frames} frames got a fix"
+            if self.fixes
+            else f"no fix for any of {self.frames} frames"
+        )
         lines = [f"{found}; {mean:.1f} ms a frame, 95th percentile {slow:.1f} ms"]
-        lines += [f"  {count} refused, {reason.label}: {reason.value}" for reason, count in self.refusals.most_common()]
+        lines += [
+            f"  {count} refused, {reason.label}: {reason.value}"
+            for reason, count in self.refusals.most_common()
+        ]
         return "\n".join(lines)

@@ -98,7 +98,9 @@ def _keypoint_agreement(expected: Arrays, actual: Arrays) -> float:
 
 
 class LearnedMatcher:
-    def __init__(self, definition: Definition, extractor: LearnedExtractor, runtime: Runtime) -> None:
+    def __init__(
+        self, definition: Definition, extractor: LearnedExtractor, runtime: Runtime
+    ) -> None:
         self._definition, self._extractor, self._runtime = definition, extractor, runtime
 
     def __call__(self, first: Features, second: Features) -> np.ndarray:

@@ -17,6 +17,8 @@ def dead_leaves(width: int, height: int, seed: int, shapes_per_megapixel: int = 
         outline = radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
         corners = (rng.uniform((0, 0), (width, height)) + outline).astype(np.int32)
         cv2.fillPoly(image, [corners], (int(rng.integers(256)),), cv2.LINE_AA)
-    light = cv2.resize(rng.uniform(0.6, 1.1, (4, 4)), (width, height), interpolation=cv2.INTER_CUBIC)
+    light = cv2.resize(
+        rng.uniform(0.6, 1.1, (4, 4)), (width, height), interpolation=cv2.INTER_CUBIC
+    )
     lit = cv2.GaussianBlur(image * light, (0, 0), 0.6) + rng.normal(0, 2, image.shape)
     return np.asarray(np.clip(lit, 0, 255), np.uint8)

@@ -35,7 +35,10 @@ class Steering:
     def __init__(self, method: Method) -> None:
         self.turns = () if method.kind.survives_turning else TURNS
         source = Path(__file__).read_bytes() + method.kind.weights_hash.encode()
-        file = cache_folder() / f"steering-{method.kind.name}-{hashlib.sha256(source).hexdigest()[:16]}.npy"
+        file = (
+            cache_folder()
+            / f"steering-{method.kind.name}-{hashlib.sha256(source).hexdigest()[:16]}.npy"
+        )
         if not file.exists():
             log.info("learning how %s descriptors turn; this is done once", method.kind.name)
             maps = _fit(method, [_MIRROR, *map(_rotation, self.turns)])
@@ -72,7 +75,9 @@ def _moved(features: Features, linear: np.ndarray) -> np.ndarray:
 
 
 def _steered(features: Features, linear: np.ndarray, steerer: np.ndarray) -> Features:
-    return replace(features, pixels=_moved(features, linear), descriptors=unit(features.descriptors @ steerer))
+    return replace(
+        features, pixels=_moved(features, linear), descriptors=unit(features.descriptors @ steerer)
+    )
 
 
 def _fit(method: Method, changes: list[np.ndarray]) -> np.ndarray:
@@ -84,7 +89,9 @@ def _fit(method: Method, changes: list[np.ndarray]) -> np.ndarray:
         before = method.extract(picture)
         for index, linear in enumerate(changes):
             warp = _about_centre(linear, size)
-            after = method.extract(cv2.warpAffine(picture, warp, size, borderMode=cv2.BORDER_REFLECT))
+            after = method.extract(
+                cv2.warpAffine(picture, warp, size, borderMode=cv2.BORDER_REFLECT)
+            )
             distances, partners = cKDTree(after.pixels).query(_moved(before, linear))
             same = before.descriptors[distances < 2]
             squares[index] += same.T @ same

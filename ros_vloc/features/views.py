@@ -35,10 +35,20 @@ class Sighting:
         """From features that are in this camera's own pixels."""
         rays = camera.rays(features.pixels)
         usable = np.isfinite(rays[:, 0])
-        return Sighting(features[usable], features.pixels[usable], rays[usable], camera.pixel_sizes(rays[usable]))
+        return Sighting(
+            features[usable],
+            features.pixels[usable],
+            rays[usable],
+            camera.pixel_sizes(rays[usable]),
+        )
 
     def __len__(self) -> int:
         return len(self.rays)
+
+    def __getitem__(self, rows: np.ndarray) -> Sighting:
+        return Sighting(
+            self.features[rows], self.pixels[rows], self.rays[rows], self.pixel_sizes[rows]
+        )
 
 
 def full_scale(camera: Camera) -> float:

@@ -112,7 +112,9 @@ class Camera:
         # Far outside the image a lens polynomial folds back into it, so the rays are bounded first.
         near = np.sum(rays**2, axis=1) <= self._widest_ray**2
         x, y = self.pixels(np.where(near[:, None], rays, 0)).T
-        return np.asarray(near & (x >= 0) & (y >= 0) & (x <= self.width - 1) & (y <= self.height - 1))
+        return np.asarray(
+            near & (x >= 0) & (y >= 0) & (x <= self.width - 1) & (y <= self.height - 1)
+        )
 
     @cached_property
     def _widest_ray(self) -> float:

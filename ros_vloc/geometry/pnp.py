@@ -97,7 +97,9 @@ class Reprojection:
     def errors(self, pose: Pose) -> np.ndarray:
         """Each point's distance from its ray, in sigmas; infinite behind the camera."""
         local = pose.apply_inverse(self.seen.points)
-        return np.where(local[:, 2] > 1e-3, np.hypot(*self._residuals(local).T), np.inf)
+        return np.where(
+            local[:, 2] > 1e-3, np.hypot(*self._residuals(dehomogenise(local)).T), np.inf
+        )
 
     def refine(self, pose: Pose, iterations: int = 4) -> Pose:
         for _ in range(iterations):
@@ -122,23 +124,34 @@ class Reprojection:
         moves = np.linalg.solve(information - 0.9 * parts[:, :, :6], parts[:, :, 6:])[:, :, 0]
         return np.linalg.inv(information), moves.T @ moves
 
-    def focal_error(self, pose: Pose) -> tuple[float, float]:
-        """By what share the focal length would change if it were free, and that share's sigma."""
-        jacobian, residuals = self._linearise(pose, with_focal=True)
-        covariance = np.linalg.inv(_damped(jacobian.T @ jacobian))
-        return float(-(covariance @ jacobian.T @ residuals)[6]), float(np.sqrt(covariance[6, 6]))
+    def free_focal(self, pose: Pose, iterations: int = 4) -> tuple[float, float, np.ndarray]:
+        """If the focal length were free too: by what share the rays would widen, that share's sigma,
+        and the pose's step for each unit of it."""
+        share = 0.0
+        for _ in range(iterations):
+            jacobian, residuals = self._linearise(pose, widening=share)
+            covariance = np.linalg.inv(_damped(jacobian.T @ jacobian))
+            step = -covariance @ jacobian.T @ residuals
+            pose, share = pose.moved(step[:6]), float(np.clip(share + step[6], -0.5, 1))
+            if abs(step[6]) < 0.005:
+                break
+        return share, float(np.sqrt(covariance[6, 6])), covariance[:6, 6] / covariance[6, 6]
 
-    def _residuals(self, local: np.ndarray) -> np.ndarray:
-        return np.asarray(np.einsum("nij,nj->ni", self._whitening, dehomogenise(local) - self.seen.rays))
+    def _residuals(self, predicted: np.ndarray) -> np.ndarray:
+        return np.asarray(np.einsum("nij,nj->ni", self._whitening, predicted - self.seen.rays))
 
-    def _linearise(self, pose: Pose, with_focal: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        offsets = self.seen.points - pose.translation
+    def _linearise(
+        self, pose: Pose, widening: float | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By the pose's step, and by the rays' widening if one is given."""
+        offsets, narrowing = self.seen.points - pose.translation, 1 / (1 + (widening or 0))
         local = offsets @ pose.rotation
-        residuals = self._residuals(local)
-        of_point = self._whitening @ ray_jacobians(local) @ pose.rotation.T
+        predicted = dehomogenise(local) * narrowing
+        residuals = self._residuals(predicted)
+        of_point = self._whitening @ ray_jacobians(local) @ (pose.rotation.T * narrowing)
         columns = [-of_point, of_point @ skew(offsets)]
-        if with_focal:
-            columns.append(self._whitening @ self.seen.rays[:, :, None])
+        if widening is not None:
+            columns.append(self._whitening @ predicted[:, :, None] * -narrowing)
         weights = (local[:, 2] > 1e-3) / np.sqrt(1 + np.sum(residuals**2, axis=1) / ROBUST_SCALE**2)
         jacobian = np.concatenate(columns, axis=2) * weights[:, None, None]
         return jacobian.reshape(-1, jacobian.shape[2]), (residuals * weights[:, None]).ravel()

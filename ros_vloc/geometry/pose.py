@@ -27,7 +27,9 @@ class Pose:
         return Pose(Rotation.from_quat(numbers[3:]).as_matrix(), numbers[:3])
 
     @staticmethod
-    def from_vectors(rotation: Sequence[float] | np.ndarray, translation: Sequence[float] | np.ndarray) -> Pose:
+    def from_vectors(
+        rotation: Sequence[float] | np.ndarray, translation: Sequence[float] | np.ndarray
+    ) -> Pose:
         """From a rotation vector in radians and a translation."""
         return Pose(exp_rotation(np.array(rotation, float)), np.array(translation, float))
 
@@ -115,7 +117,9 @@ def fit_rigid(targets: Sequence[Pose], sources: Sequence[Pose]) -> Pose:
     Orientations count as well as positions, so a straight path leaves no roll undecided.
     """
     there, here = (np.array([pose.translation for pose in poses]) for poses in (targets, sources))
-    turns = np.sum([a.rotation @ b.rotation.T for a, b in zip(targets, sources, strict=True)], axis=0)
+    turns = np.sum(
+        [a.rotation @ b.rotation.T for a, b in zip(targets, sources, strict=True)], axis=0
+    )
     return fit_points(there, here, turns)
 
 

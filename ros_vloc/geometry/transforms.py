@@ -62,7 +62,9 @@ class Trajectory:
         if after == len(self.stamps):
             raise NotYetError(f"{self.name} ends {apart / SECOND:.3f} s before the image's stamp")
         if after == 0:
-            raise TransformError(f"{self.name} starts {apart / SECOND:.3f} s after the image's stamp")
+            raise TransformError(
+                f"{self.name} starts {apart / SECOND:.3f} s after the image's stamp"
+            )
         self._check_step(after)
         start, end = self.stamps[after - 1], self.stamps[after]
         step = self.poses[after - 1].step_to(self.poses[after])
@@ -117,7 +119,9 @@ class TransformTree:
 
     def moves(self, target: str, source: str) -> bool:
         """Whether any transform between two connected frames changes with time."""
-        return any(isinstance(edge, Trajectory) for side in self._path(target, source) for edge in side)
+        return any(
+            isinstance(edge, Trajectory) for side in self._path(target, source) for edge in side
+        )
 
     def lookup(self, target: str, source: str, stamp: int) -> Pose:
         """target_from_source at `stamp`."""
@@ -136,7 +140,9 @@ class TransformTree:
         if up[-1] != down[-1]:
             raise NotYetError(f"TF has no transform from {target} to {source}")
         shared = set(up) & set(down)
-        return [[self._edges[frame][1] for frame in side if frame not in shared] for side in (up, down)]
+        return [
+            [self._edges[frame][1] for frame in side if frame not in shared] for side in (up, down)
+        ]
 
     @staticmethod
     def _compose(path: list[list[Pose | Trajectory]], stamp: int) -> Pose:

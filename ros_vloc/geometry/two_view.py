@@ -19,7 +19,9 @@ def epipolar_errors(essential: np.ndarray, first: np.ndarray, second: np.ndarray
     """Sampson's distance for each pair of rays."""
     in_first, in_second = homogeneous(second) @ essential.T, homogeneous(first) @ essential
     gradient = np.sum(in_first[:, :2] ** 2 + in_second[:, :2] ** 2, axis=1)
-    return np.asarray(np.abs(np.sum(homogeneous(first) * in_first, axis=1)) / np.sqrt(gradient + 1e-30))
+    return np.asarray(
+        np.abs(np.sum(homogeneous(first) * in_first, axis=1)) / np.sqrt(gradient + 1e-30)
+    )
 
 
 def ransac_essential(first: np.ndarray, second: np.ndarray, threshold: float) -> np.ndarray | None:
@@ -39,7 +41,9 @@ def relative_pose(essential: np.ndarray, first: np.ndarray, second: np.ndarray) 
     """The first_from_second, with a baseline of 1, that puts most points before both cameras."""
     one, other, direction = cv2.decomposeEssentialMat(essential)
     poses = [Pose(turn, sign * direction.ravel()) for turn in (one, other) for sign in (1, -1)]
-    return max(poses, key=lambda pose: np.count_nonzero(depths(pose, first, second).min(axis=1) > 0))
+    return max(
+        poses, key=lambda pose: np.count_nonzero(depths(pose, first, second).min(axis=1) > 0)
+    )
 
 
 def depths(first_from_second: Pose, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -48,7 +52,9 @@ def depths(first_from_second: Pose, first: np.ndarray, second: np.ndarray) -> np
     aa, ab, bb = np.sum(a * a, axis=1), np.sum(a * b, axis=1), np.sum(b * b, axis=1)
     at, bt = a @ first_from_second.translation, b @ first_from_second.translation
     determinant = np.maximum(aa * bb - ab**2, 1e-18)
-    return np.asarray(np.stack([bb * at - ab * bt, ab * at - aa * bt], axis=1) / determinant[:, None])
+    return np.asarray(
+        np.stack([bb * at - ab * bt, ab * at - aa * bt], axis=1) / determinant[:, None]
+    )
 
 
 def parallax(rotation: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ros_vloc.errors import VlocError
-from ros_vloc.features.method import load_method
+from ros_vloc.features.method import Method, load_method
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.mapping.extension import Extension, settled_keyframes
 from ros_vloc.mapping.keyframes import KeyframeMaker
@@ -33,7 +33,7 @@ class MapBuilder:
         path: str | Path,
         recording: str = "recording",
         settings: MappingSettings | None = None,
-        runtime: str = "auto",
+        runtime: str | Method = "auto",
         extend: str | Path | None = None,
     ) -> None:
         """`extend` names a map to start from, which may be `path` itself. Frames then need no poses."""
@@ -47,11 +47,14 @@ class MapBuilder:
             in_place = base is not None and base.path.resolve() == self.path
             if not settings.overwrite:
                 self._writer.refuse_existing(draft_only=in_place)
-            method = load_method(base.kind.name if base else settings.features, runtime)
+            features = base.kind.name if base else settings.features
+            method = load_method(features, runtime) if isinstance(runtime, str) else runtime
             self._extension = Extension(base, method) if base else None
             name = unused_name(recording, base.recordings() if base else {})
             self._maker = KeyframeMaker(method, settings, name, needs_poses=base is None)
-            header = base.header if base else Header(method.kind.name, method.kind.weights_hash, "map")
+            header = (
+                base.header if base else Header(method.kind.name, method.kind.weights_hash, "map")
+            )
             self._writer.start(header, settled_keyframes(base) if base else ())
         except BaseException:
             self._writer.close()
@@ -88,7 +91,9 @@ class MapBuilder:
             if not self.keyframes:
                 raise VlocError("no frame of the recording could be placed in the map")
             if self._extension.unplaced:
-                log.warning("%d keyframes could not be placed, and are left out", self._extension.unplaced)
+                log.warning(
+                    "%d keyframes could not be placed, and are left out", self._extension.unplaced
+                )
         return _finish(self._writer, progress, "" if self._extension else frame)
 
     def discard(self) -> None:
@@ -117,7 +122,9 @@ def build_map(
 ) -> str:
     """Map a recording with poses. Returns a summary for people."""
     settings = settings or MappingSettings()
-    frames = open_source(source, replace(request or Request(), wants_poses=True, wants_depth=settings.depth))
+    frames = open_source(
+        source, replace(request or Request(), wants_poses=True, wants_depth=settings.depth)
+    )
     return _feed(MapBuilder(path, frames.name, settings, runtime), frames, progress)
 
 
@@ -132,7 +139,9 @@ def extend_map(
 ) -> str:
     """Write to `path` the map `base` with a recording added, which needs no poses."""
     settings = settings or MappingSettings()
-    frames = open_source(source, replace(request or Request(), wants_poses=False, wants_depth=settings.depth))
+    frames = open_source(
+        source, replace(request or Request(), wants_poses=False, wants_depth=settings.depth)
+    )
     return _feed(MapBuilder(path, frames.name, settings, runtime, extend=base), frames, progress)
 
 
@@ -169,9 +178,15 @@ def _feed(builder: MapBuilder, frames: Source, progress: Progress) -> str:
         try:
             for frame in progress(frames, "reading"):
                 builder.add(frame)
-            passed_over = ", ".join(f"{count} {verdict.value}" for verdict, count in builder.skipped.most_common())
+            passed_over = ", ".join(
+                f"{count} {verdict.value}" for verdict, count in builder.skipped.most_common()
+            )
             if not builder.keyframes and frames.request.wants_poses:
-                raise VlocError("; ".join([f"no frame became a keyframe ({passed_over})", *frames.skipped.lines()[:2]]))
+                raise VlocError(
+                    "; ".join(
+                        [f"no frame became a keyframe ({passed_over})", *frames.skipped.lines()[:2]]
+                    )
+                )
             summary = builder.finish(progress, frames.map_frame)
         except VlocError:
             builder.discard()  # the recording still has it all

@@ -41,23 +41,40 @@ class Finding:
 
 
 def check_install(features: str, runtime: str) -> Iterator[Finding]:
-    yield Finding("ok", f"Python {platform.python_version()}, NumPy {np.__version__}, OpenCV {cv2.__version__}")
+    yield Finding(
+        "ok",
+        f"Python {platform.python_version()}, NumPy {np.__version__}, OpenCV {cv2.__version__}",
+    )
     if missing := [name for name in ROS_MODULES if importlib.util.find_spec(name) is None]:
-        yield Finding("note", f"the nodes need {', '.join(missing)}: source ROS 2's setup.bash, or run `make install`")
+        yield Finding(
+            "note",
+            f"the nodes need {', '.join(missing)}: source ROS 2's setup.bash, or run `make install`",
+        )
     else:
         yield Finding("ok", "ROS 2 is importable")
-    existing = next(folder for folder in (cache_folder(), *cache_folder().parents) if folder.exists())
+    existing = next(
+        folder for folder in (cache_folder(), *cache_folder().parents) if folder.exists()
+    )
     if not os.access(existing, os.W_OK):
-        yield Finding("FAULT", f"cannot write the cache {cache_folder()}: set VLOC_CACHE to another folder")
+        yield Finding(
+            "FAULT", f"cannot write the cache {cache_folder()}: set VLOC_CACHE to another folder"
+        )
     for name, fault in runtime_faults() if KINDS[features].networks else ():
-        yield Finding("note", f"runtime {name}: {fault}; {_RUNTIME_REMEDIES[name]}") if fault else Finding("ok", f"runtime {name}")
+        yield (
+            Finding("note", f"runtime {name}: {fault}; {_RUNTIME_REMEDIES[name]}")
+            if fault
+            else Finding("ok", f"runtime {name}")
+        )
     try:
         method, picture = load_method(features, runtime), dead_leaves(640, 480, seed=0)
         method.extract(picture)
         start = time.perf_counter()
         found = len(method.extract(picture))
         milliseconds = 1000 * (time.perf_counter() - start)
-        yield Finding("ok" if found else "FAULT", f"{features} under {method.runtime}: {found} keypoints in {milliseconds:.0f} ms")
+        yield Finding(
+            "ok" if found else "FAULT",
+            f"{features} under {method.runtime}: {found} keypoints in {milliseconds:.0f} ms",
+        )
     except VlocError as error:
         yield Finding("FAULT", str(error))
 
@@ -66,7 +83,10 @@ def check_map(path: Path) -> Iterator[Finding]:
     try:
         with Map(path) as place:
             landmarks = sum(len(place.placed(index).landmarks) for index in range(len(place)))
-            yield Finding("ok", f"{path}: {len(place)} keyframes read, with {landmarks // len(place)} landmarks each")
+            yield Finding(
+                "ok",
+                f"{path}: {len(place)} keyframes read, with {landmarks // len(place)} landmarks each",
+            )
     except VlocError as error:
         yield Finding("FAULT", str(error))
 
@@ -82,7 +102,10 @@ def check_source(path: Path, request: Request) -> Iterator[Finding]:
         for frame in islice(source, FRAMES_CHECKED):
             stamps.append(frame.stamp)
             posed, camera = posed + (frame.map_from_camera is not None), frame.camera
-            mounted |= bool(frame.base_from_camera.translation.any() or frame.base_from_camera.rotation.trace() < 3)
+            mounted |= bool(
+                frame.base_from_camera.translation.any()
+                or frame.base_from_camera.rotation.trace() < 3
+            )
     except VlocError as error:
         yield Finding("FAULT", str(error))
         return
@@ -92,14 +115,27 @@ def check_source(path: Path, request: Request) -> Iterator[Finding]:
     across = np.degrees(2 * np.arctan(camera.width / 2 / camera.fx))
     off_centre = np.abs(np.divide((camera.cx, camera.cy), camera.size) - 0.5).max() > 0.2
     if off_centre or not 10 < across < 150 or abs(camera.fx / camera.fy - 1) > 0.1:
-        yield Finding("FAULT", f"the calibration is implausible ({camera}); unless the image is a crop, calibrate again")
+        yield Finding(
+            "FAULT",
+            f"the calibration is implausible ({camera}); unless the image is a crop, calibrate again",
+        )
     else:
-        yield Finding("ok", f"calibration: {camera.width}x{camera.height}, focal length {camera.focal:.0f}, {camera.model}")
+        yield Finding(
+            "ok",
+            f"calibration: {camera.width}x{camera.height}, focal length {camera.focal:.0f}, {camera.model}",
+        )
     if not mounted:
-        yield Finding("note", f"no transform from {request.frames.base_frame} to the camera: record /tf_static, or set --base-frame")
+        yield Finding(
+            "note",
+            f"no transform from {request.frames.base_frame} to the camera: record /tf_static, or set --base-frame",
+        )
     if source.request.wants_poses:
         covered = posed >= 0.9 * len(stamps)
-        remedy = "" if covered else "; put the camera and the poses on one clock, or set --time-offset"
-        yield Finding("ok" if covered else "FAULT", f"{posed} of {len(stamps)} images have a pose{remedy}")
+        remedy = (
+            "" if covered else "; put the camera and the poses on one clock, or set --time-offset"
+        )
+        yield Finding(
+            "ok" if covered else "FAULT", f"{posed} of {len(stamps)} images have a pose{remedy}"
+        )
     serious = len(source.skipped) > len(stamps) / 10
     yield from (Finding("FAULT" if serious else "note", line) for line in source.skipped.lines())

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from ros_vloc.errors import VlocError
-from ros_vloc.features.types import unit
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pose import Pose, fit_points, fit_rigid
 from ros_vloc.geometry.transforms import TransformError
 from ros_vloc.jobs.building import describe_result, unused_name
 from ros_vloc.localization.localizer import Localizer
+from ros_vloc.localization.matches import facing
 from ros_vloc.localization.result import Fix
 from ros_vloc.mapping.editing import transformed, without
 from ros_vloc.mapping.extension import settled_keyframes
@@ -53,18 +53,27 @@ class Edit:
             yield place, writer
 
 
-def merge_maps(edit: Edit, other_path: Path, runtime: str = "auto", progress: Progress = silent) -> str:
+def merge_maps(
+    edit: Edit, other_path: Path, runtime: str = "auto", progress: Progress = silent
+) -> str:
     """Add another map that overlaps this one, in this one's frame."""
     with edit.opened() as (place, writer), Map(other_path) as other:
         if place.kind != other.kind:
-            raise VlocError(f"one map has {place.kind.name} features and the other {other.kind.name}")
+            raise VlocError(
+                f"one map has {place.kind.name} features and the other {other.kind.name}"
+            )
         place_from_other = align(Localizer(place, runtime), other, progress)
         taken, names = place.recordings(), {}
         for name in other.recordings():
             names[name] = unused_name(name, taken)
             taken[names[name]] = 0
         added = (
-            replace(k, given_pose=place_from_other @ k.given_pose, anchored=False, recording=names[k.recording])
+            replace(
+                k,
+                given_pose=place_from_other @ k.given_pose,
+                anchored=False,
+                recording=names[k.recording],
+            )
             for k in settled_keyframes(other)
         )
         writer.start(place.header, (k for part in (settled_keyframes(place), added) for k in part))
@@ -79,7 +88,10 @@ def merge_maps(edit: Edit, other_path: Path, runtime: str = "auto", progress: Pr
 
 def transform_map(edit: Edit, new_from_old: Pose, frame: str = "") -> str:
     with edit.opened() as (place, writer):
-        writer.finish(replace(place.header, frame=frame or place.header.frame), *transformed(place, new_from_old))
+        writer.finish(
+            replace(place.header, frame=frame or place.header.frame),
+            *transformed(place, new_from_old),
+        )
     return f"{writer.path}: moved by x y z qx qy qz qw = {' '.join(f'{x:.6f}' for x in new_from_old.values())}"
 
 
@@ -94,11 +106,17 @@ def fit_to_trajectory(path: Path, trajectory_file: Path) -> Pose:
                 continue
             here.append(place.pose(index))
     if len(there) < 3:
-        raise VlocError(f"{trajectory_file} covers the times of {len(there)} keyframes; at least 3 are needed")
+        raise VlocError(
+            f"{trajectory_file} covers the times of {len(there)} keyframes; at least 3 are needed"
+        )
     fitted = fit_rigid(there, here)
-    gaps = np.median([(fitted @ b).distance_to(a) for a, b in zip(there, here, strict=True)], axis=0)
+    gaps = np.median(
+        [(fitted @ b).distance_to(a) for a, b in zip(there, here, strict=True)], axis=0
+    )
     if gaps[0] > MAX_FIT_METRES or gaps[1] > 10:
-        raise VlocError(f"{trajectory_file} misses the keyframes by {gaps[0]:.2f} m and {gaps[1]:.0f}°; is it of the optical frame?")
+        raise VlocError(
+            f"{trajectory_file} misses the keyframes by {gaps[0]:.2f} m and {gaps[1]:.0f}°; is it of the optical frame?"
+        )
     return fitted
 
 
@@ -106,8 +124,12 @@ def fit_to_points(points_file: Path) -> Pose:
     """From rows of x y z in the map, then x y z of the same point in the new frame."""
     table = read_table(points_file)
     if odd := [row for row in table.rows if len(row.cells) != 6]:
-        raise table.error(odd[0], "expected six values: x y z in the map, and x y z in the new frame")
-    here, there = np.hsplit(np.array([[float(table.number(row, i)) for i in range(6)] for row in table.rows]), 2)
+        raise table.error(
+            odd[0], "expected six values: x y z in the map, and x y z in the new frame"
+        )
+    here, there = np.hsplit(
+        np.array([[float(table.number(row, i)) for i in range(6)] for row in table.rows]), 2
+    )
     if len(here) < 3 or np.linalg.svd(here - here.mean(axis=0), compute_uv=False)[1] < 0.1:
         raise VlocError(f"{points_file} needs three points that are not in a line")
     fitted = fit_points(there, here)
@@ -127,12 +149,17 @@ def remove_from_map(
     """`region` is two opposite corners of a box. `unseen_in` is a recent recording of the place."""
     with edit.opened() as (place, writer):
         if unknown := set(recordings) - set(place.recordings()):
-            raise VlocError(f"{place.path} has no recording {min(unknown)!r}; it has {', '.join(place.recordings())}")
+            raise VlocError(
+                f"{place.path} has no recording {min(unknown)!r}; it has {', '.join(place.recordings())}"
+            )
         keyframes = np.array([keyframe.recording in recordings for keyframe in place])
         landmarks = np.zeros(place.landmark_count, bool)
         if region:
             low, high = np.sort(np.reshape(region, (2, 3)), axis=0)
-            for marks, points in ((keyframes, place.positions), (landmarks, place.points(place.landmark_count))):
+            for marks, points in (
+                (keyframes, place.positions),
+                (landmarks, place.points(place.landmark_count)),
+            ):
                 marks |= np.all((low <= points) & (points <= high), axis=1)
         if unseen_in:
             landmarks |= _no_longer_seen(Localizer(place, runtime), unseen_in, progress)
@@ -158,12 +185,16 @@ def _no_longer_seen(localizer: Localizer, frames: Source, progress: Progress) ->
             continue
         last, expected = pose, []
         # A glance finds only the strong landmarks, so all are sought at the scale they were mapped at.
-        keyframes = [*fix.evidence.keyframes[:1], *place.neighbours(fix.evidence.keyframes[0]).tolist()]
+        keyframes = [
+            *fix.evidence.keyframes[:1],
+            *place.neighbours(fix.evidence.keyframes[0]).tolist(),
+        ]
         found[localizer.landmarks_found(frame, pose, keyframes)] = True
         for placed in map(place.placed, keyframes):
             points = placed.landmarks.points
-            alike = np.sum(unit(points - pose.translation) * unit(points - placed.pose.translation), axis=1)
             visible = frame.camera.sees(dehomogenise(pose.apply_inverse(points)))
-            expected.append(placed.landmarks.ids[visible & (alike > np.cos(MAX_VIEW_CHANGE))])
+            expected.append(
+                placed.landmarks.ids[visible & facing(placed, pose, points, MAX_VIEW_CHANGE)]
+            )
         misses[np.unique(np.concatenate(expected))] += 1
     return np.asarray((misses >= MISSES) & ~found)

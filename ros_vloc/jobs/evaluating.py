@@ -30,7 +30,11 @@ def open_with_truth(path: Path, request: Request) -> Source:
     except NoPosesError:
         if request.poses:
             raise
-    log.info("%s has no poses in %r, so errors cannot be measured; --poses names others", path, request.frames.map_frame)
+    log.info(
+        "%s has no poses in %r, so errors cannot be measured; --poses names others",
+        path,
+        request.frames.map_frame,
+    )
     return open_source(path, request)
 
 
@@ -47,13 +51,24 @@ def evaluate_source(
     """Write evaluation.json, report.html and the trajectories into `folder`; return the figures."""
     settings, runs = settings or EvaluationSettings(), {}
     with Map(map_path) as place:
-        source, localizer = open_with_truth(source_path, request or Request()), Localizer(place, runtime)
+        source, localizer = (
+            open_with_truth(source_path, request or Request()),
+            Localizer(place, runtime),
+        )
         folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the run
         for mode in ("cold", "tracking") if settings.mode == "both" else (settings.mode,):
             every = settings.every if mode == "cold" else 1
             frames = islice(progress(source, mode), 0, None, every)
-            steps = replay(localizer, frames, replace(localization or LocalizationSettings(), cold=mode == "cold"))
+            steps = replay(
+                localizer,
+                frames,
+                replace(localization or LocalizationSettings(), cold=mode == "cold"),
+            )
             runs[mode] = record_run(place, steps, len(source) // every)
         source.warn_of_skipped()
-        facts = {"source": str(source_path), "runtime": localizer.method.runtime, "left_out": source.skipped.lines()}
+        facts = {
+            "source": str(source_path),
+            "runtime": localizer.method.runtime,
+            "left_out": source.skipped.lines(),
+        }
         return write_report(folder, place, runs, settings.up, facts)

@@ -30,7 +30,9 @@ def export_tum(place: Map, target: Path) -> None:
     """The keyframes' adjusted poses."""
     stamped = sorted((keyframe.stamp, index) for index, keyframe in enumerate(place))
     with replacing(target) as scratch:
-        scratch.write_text("\n".join([TUM_HEADER, *(tum_line(t, place.pose(i)) for t, i in stamped), ""]))
+        scratch.write_text(
+            "\n".join([TUM_HEADER, *(tum_line(t, place.pose(i)) for t, i in stamped), ""])
+        )
 
 
 def export_colmap(place: Map, target: Path) -> None:
@@ -56,7 +58,9 @@ def export_colmap(place: Map, target: Path) -> None:
             pixels, seen = keyframe.features.pixels, np.flatnonzero(ids >= 0)
             rows = zip(pixels + PIXEL_SHIFT, np.where(ids < 0, -1, ids + 1), strict=True)
             yield " ".join(f"{u:.3f} {v:.3f} {point}" for (u, v), point in rows) + "\n"
-            projected = camera.pixels(dehomogenise(place.pose(index).apply_inverse(points[ids[seen]])))
+            projected = camera.pixels(
+                dehomogenise(place.pose(index).apply_inverse(points[ids[seen]]))
+            )
             errors[ids[seen]] += np.linalg.norm(projected - pixels[seen], axis=1)
             for row in seen:
                 tracks[ids[row]].append(f"{index + 1} {row}")
@@ -65,10 +69,23 @@ def export_colmap(place: Map, target: Path) -> None:
         folder.mkdir()
         with (folder / "images.txt").open("w") as file:
             file.writelines(images())
-        (folder / "cameras.txt").write_text("".join(f"{number} {text}\n" for text, number in cameras.items()))
+        (folder / "cameras.txt").write_text(
+            "".join(f"{number} {text}\n" for text, number in cameras.items())
+        )
         with (folder / "points3D.txt").open("w") as file:
             for index, ((x, y, z), track) in enumerate(zip(points, tracks, strict=True)):
-                print(index + 1, x, y, z, 128, 128, 128, f"{errors[index] / len(track):.3f}", *track, file=file)
+                print(
+                    index + 1,
+                    x,
+                    y,
+                    z,
+                    128,
+                    128,
+                    128,
+                    f"{errors[index] / len(track):.3f}",
+                    *track,
+                    file=file,
+                )
 
 
 EXPORTERS = {"ply": export_ply, "tum": export_tum, "colmap": export_colmap}

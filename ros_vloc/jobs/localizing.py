@@ -29,7 +29,10 @@ def localize(
     runtime: str = "auto",
 ) -> Iterator[tuple[Frame, Result]]:
     """Each frame of a recording with its fix or refusal. The recording's own poses are never read."""
-    return ((step.frame, step.result) for step in _steps(map_path, source, settings, request, runtime, silent))
+    return (
+        (step.frame, step.result)
+        for step in _steps(map_path, source, settings, request, runtime, silent)
+    )
 
 
 def write_trajectory(
@@ -63,7 +66,11 @@ def _steps(
     progress: Progress,
 ) -> Iterator[Step]:
     with Map(map_path) as place:
-        frames = open_source(source, replace(request or Request(), wants_poses=False, wants_depth=False))
+        frames = open_source(
+            source, replace(request or Request(), wants_poses=False, wants_depth=False)
+        )
         localizer = Localizer(place, runtime)
-        yield from replay(localizer, progress(frames, "localising"), settings or LocalizationSettings())
+        yield from replay(
+            localizer, progress(frames, "localising"), settings or LocalizationSettings()
+        )
         frames.warn_of_skipped()

@@ -11,11 +11,16 @@ from ros_vloc.geometry.camera import Camera
 from ros_vloc.localization.cascade import load_engines, scales_for
 
 
-def prepare(features: str, cameras: Sequence[Camera], map_focal: float | None = None, runtime: str = "auto") -> str:
+def prepare(
+    features: str, cameras: Sequence[Camera], map_focal: float | None = None, runtime: str = "auto"
+) -> str:
     """For mapping with these cameras, and for localising in their own maps or one of `map_focal`."""
     method, sizes = load_method(features, runtime), set()
     for camera in cameras:
-        scales = (full_scale(camera), *scales_for(camera, map_focal or camera.focal * full_scale(camera)))
+        scales = (
+            full_scale(camera),
+            *scales_for(camera, map_focal or camera.focal * full_scale(camera)),
+        )
         load_engines(method, camera, scales)
         sizes |= {scaled_size(camera, scale, method.kind.stride) for scale in scales}
     Steering(method)

@@ -18,14 +18,14 @@ from ros_vloc.localization.search import Searcher
 from ros_vloc.localization.verification import CHANCE_SUPPORT
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
-import os
+
 #: The first look is at about this many pixels, but at no less than half the map's scale.
-GLANCE_PIXELS = int(os.environ.get('GP',85_000))
+GLANCE_PIXELS = 85_000
 MIN_KEYPOINTS = 20
 #: A pose with this much support needs no more looking for,
-SURE_SUPPORT = int(os.environ.get('SS',30))
+SURE_SUPPORT = 30
 #: and one with a smaller sigma than this needs no more pixels.
-PRECISE_METRES = float(os.environ.get('SM',0.025))
+PRECISE_METRES = 0.025
 #: Objections that more matches may lift, as opposed to evidence against the pose.
 STARVED = (Reason.UNKNOWN_PLACE, Reason.WEAK, Reason.BUNCHED, Reason.IMPRECISE)
 
@@ -42,14 +42,24 @@ def scales_for(camera: Camera, map_focal: float) -> tuple[float, float]:
 
 def load_engines(method: Method, camera: Camera, scales: Sequence[float]) -> None:
     for scale in scales:
-        features = method.extract(dead_leaves(*scaled_size(camera, scale, method.kind.stride), 0, shapes_per_megapixel=300))
+        features = method.extract(
+            dead_leaves(
+                *scaled_size(camera, scale, method.kind.stride), 0, shapes_per_megapixel=300
+            )
+        )
     if method.match:
         method.match(features, features)
 
 
 class Cascade:
-    def __init__(self, place: Map, method: Method, searcher: Searcher, judge: Judge, stopwatch: Stopwatch) -> None:
-        self._map_focal, self._method, self._stopwatch = place.placed(0).camera.focal, method, stopwatch
+    def __init__(
+        self, place: Map, method: Method, searcher: Searcher, judge: Judge, stopwatch: Stopwatch
+    ) -> None:
+        self._map_focal, self._method, self._stopwatch = (
+            place.placed(0).camera.focal,
+            method,
+            stopwatch,
+        )
         self._searcher, self._judge = searcher, judge
 
     def scales(self, camera: Camera) -> tuple[float, float]:
@@ -61,7 +71,9 @@ class Cascade:
         closer = partial(self.observe, frame, full) if full > glance else None
         return self.of_sighting(glanced or self.observe(frame, glance), frame.camera, closer)
 
-    def of_sighting(self, sighting: Sighting, camera: Camera, closer: Callable[[], Sighting] | None = None) -> Attempt | None:
+    def of_sighting(
+        self, sighting: Sighting, camera: Camera, closer: Callable[[], Sighting] | None = None
+    ) -> Attempt | None:
         if len(sighting) < MIN_KEYPOINTS:
             return None
         attempt = self._judge.attempt(camera, self._searcher.search(sighting), "glance")
@@ -71,7 +83,9 @@ class Cascade:
             search = self._searcher.search(closer(), attempt.search.turn)
             attempt = _better(attempt, self._judge.attempt(camera, search, "full"))
         elif closer and not attempt.objection and attempt.sigma > PRECISE_METRES:
-            attempt = self._judge.polished(attempt, self._searcher.search(closer(), attempt.search.turn))
+            attempt = self._judge.polished(
+                attempt, self._searcher.search(closer(), attempt.search.turn)
+            )
         if not _settled(attempt):
             attempt = self._learned(camera, attempt)
         if not _settled(attempt) and attempt.support >= CHANCE_SUPPORT:
@@ -85,7 +99,9 @@ class Cascade:
     def _learned(self, camera: Camera, attempt: Attempt) -> Attempt:
         if self._method.match is None:
             return attempt
-        likeliest = attempt.best.keyframes[:2] if attempt.best and attempt.support >= CHANCE_SUPPORT else []
+        likeliest = (
+            attempt.best.keyframes[:2] if attempt.best and attempt.support >= CHANCE_SUPPORT else []
+        )
         with self._stopwatch("learned matching"):
             attempt.search.match_learned(self._method.match, likeliest)
         return self._judge.attempt(camera, attempt.search, "learned")

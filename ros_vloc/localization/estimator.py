@@ -43,14 +43,18 @@ class Belief:
         seconds = abs(stamp - self.stamp) / SECOND
         if odom_from_base is None or self.odom_from_base is None:
             sigmas = np.repeat([UNKNOWN_SPEED * seconds, UNKNOWN_SPIN * seconds], 3)
-            return Belief(stamp, self.map_from_base, self.covariance + np.diag(sigmas**2), odom_from_base)
+            return Belief(
+                stamp, self.map_from_base, self.covariance + np.diag(sigmas**2), odom_from_base
+            )
         pose = self.map_from_base @ self.odom_from_base.inverse() @ odom_from_base
         metres, degrees = self.map_from_base.distance_to(pose)
         # Over a long coast drift is steady, and grows with the distance; over a step it is random.
         position = DRIFT_SHARE**2 * (metres**2 + metres / 4) + (VEER * metres**2 / 2) ** 2
         angle = (DRIFT_SHARE * math.radians(degrees) + VEER * metres) ** 2 + VEER**2 * metres / 4
         noise = np.repeat([position, angle], 3) + CREEP**2 * seconds
-        covariance = covariance_at_offset(self.covariance, pose.translation - self.map_from_base.translation)
+        covariance = covariance_at_offset(
+            self.covariance, pose.translation - self.map_from_base.translation
+        )
         return Belief(stamp, pose, covariance + np.diag(noise), odom_from_base)
 
     def fused_with(self, fix: Belief) -> Belief | None:
@@ -113,7 +117,9 @@ class Estimator:
             usable = age <= FRESH
         else:
             in_time = age <= max(self._settings.max_coast_time * SECOND, FRESH)
-            usable = in_time and largest_sigmas(carried.covariance)[0] <= self._settings.max_coast_sigma
+            usable = (
+                in_time and largest_sigmas(carried.covariance)[0] <= self._settings.max_coast_sigma
+            )
         return replace(carried, covariance=carried.covariance + self._floor) if usable else None
 
     def state(self, stamp: int, odom_from_base: Pose | None) -> State:
@@ -128,6 +134,13 @@ class Estimator:
         """Count a fix that contradicts the estimate; say whether enough such now agree."""
         agreed = self._challenger and self._challenger.fused_with(fix)
         # Having once reported lost, a newcomer does not bring the old estimate back.
-        self._challenges = [*self._challenges, fix.stamp] if agreed else [fix.stamp] * min(len(self._challenges) or 1, 2)
+        self._challenges = (
+            [*self._challenges, fix.stamp]
+            if agreed
+            else [fix.stamp] * min(len(self._challenges) or 1, 2)
+        )
         self._challenger = agreed or fix
-        return len(set(self._challenges)) >= JUMP_FIXES and fix.stamp - self._challenges[0] >= JUMP_TIME
+        return (
+            len(set(self._challenges)) >= JUMP_FIXES
+            and fix.stamp - self._challenges[0] >= JUMP_TIME
+        )

@@ -87,7 +87,9 @@ def seen_from_the_other_side(hypothesis: Hypothesis) -> Pose:
     centre = np.median(points, axis=0)
     offsets = points - centre
     lengths = np.linalg.norm(offsets, axis=1, keepdims=True)
-    offsets = offsets / np.maximum(lengths / (np.median(lengths) + 1e-9), 1)  # strays must not tilt it
+    offsets = offsets / np.maximum(
+        lengths / (np.median(lengths) + 1e-9), 1
+    )  # strays must not tilt it
     normal = np.linalg.eigh(offsets.T @ offsets)[1][:, 0]
     sight = centre - pose.translation
     round_normal = exp_rotation(np.pi * normal)

@@ -10,18 +10,18 @@ from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.localization import uncertainty
 from ros_vloc.localization.hypothesis import Hypothesis
-from ros_vloc.localization.nearby import Expectation
 from ros_vloc.localization.matches import Matches
+from ros_vloc.localization.nearby import Expectation
 from ros_vloc.localization.result import Evidence, Fix, Reason, Refusal, Result
 from ros_vloc.localization.search import Search, Searcher
-from ros_vloc.localization.verification import CHANCE_SUPPORT, MIN_SUPPORT, objection_to, spread
+from ros_vloc.localization.verification import CHANCE_SUPPORT, objection_to, spread
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
 #: A rival with this share of the best pose's support makes the frame ambiguous.
-RIVAL_SHARE = 0.5
+RIVAL_SHARE = 0.4
 #: A rival that explains other keypoints, spread this widely beside the best pose's, is the background.
-BACKGROUND_SPREAD = 0.8
+BACKGROUND_SUPPORT, BACKGROUND_SPREAD = 14, 0.8
 #: A pose must beat its twin across a flat scene by this many inliers' worth, and by this share.
 TWIN_MARGIN, TWIN_SHARE = 3.0, 0.1
 #: A well supported frame is matched mirrored only if retrieval scores that this share of the plain one.
@@ -48,7 +48,9 @@ class Attempt:
             inliers = self.best.inliers
             pixels = self.search.sighting.pixels[inliers.keypoints]
             keyframes = tuple(self.best.keyframes)
-            evidence = Evidence(evidence.candidates, pixels, inliers.landmark_ids, self.best.errors, keyframes)
+            evidence = Evidence(
+                evidence.candidates, pixels, inliers.landmark_ids, self.best.errors, keyframes
+            )
         if self.objection:
             return Refusal(self.objection, evidence)
         assert self.best and self.covariance is not None
@@ -85,7 +87,12 @@ class Judge:
             return self._examined(camera, search, best, "near", expected)
 
     def _examined(
-        self, camera: Camera, search: Search, best: Hypothesis, stage: str, expected: Expectation | None = None
+        self,
+        camera: Camera,
+        search: Search,
+        best: Hypothesis,
+        stage: str,
+        expected: Expectation | None = None,
     ) -> Attempt:
         support, pixels = search.support(best), search.sighting.pixels
         if len(support) < CHANCE_SUPPORT:
@@ -100,16 +107,28 @@ class Judge:
             support = search.support(best)
         measured = uncertainty.of_matches(best)
         covariance = measured + uncertainty.of_map(self._map, best)
-        objection = objection_to(self._map, best, covariance, len(support), pixels[best.inliers.keypoints], camera)
+        objection = objection_to(
+            self._map, best, covariance, len(support), pixels[best.inliers.keypoints], camera
+        )
         if twin and best.worth - twin.worth < max(TWIN_MARGIN, TWIN_SHARE * best.worth):
             objection = Reason.AMBIGUOUS
         for rival in rivals:
             rivalry = _rivalry(best, support, search.support(rival), pixels)
             if not (rivalry is Reason.AMBIGUOUS and expected and not expected.allows(rival.pose)):
                 objection = rivalry or objection
+        if not objection and self._background_disagrees(search, best):
+            objection = Reason.SCENE_CHANGED
         if not objection and not expected and self._fits_mirrored(search, best, len(support)):
             objection = Reason.MIRRORED
-        return Attempt(search, stage, best, len(support), objection, covariance, largest_sigmas(measured)[0])
+        return Attempt(
+            search, stage, best, len(support), objection, covariance, largest_sigmas(measured)[0]
+        )
+
+    def _background_disagrees(self, search: Search, best: Hypothesis) -> bool:
+        """A large object that has moved draws retrieval to itself, so the rest is searched alone."""
+        rest = self._searcher.outside(search, best)
+        rival = rest and rest.likeliest()
+        return bool(rival and len(rival) >= CHANCE_SUPPORT and rival.differs_from(best))
 
     def _fits_mirrored(self, search: Search, best: Hypothesis, support: int) -> bool:
         """Buildings are symmetric enough that a mirrored image can find a very convincing pose."""
@@ -127,8 +146,16 @@ class Judge:
         return backing >= max(MIRROR_SHARE * support, CHANCE_SUPPORT)
 
 
-def _rivalry(best: Hypothesis, support: Matches, backing: Matches, pixels: np.ndarray) -> Reason | None:
+def _rivalry(
+    best: Hypothesis, support: Matches, backing: Matches, pixels: np.ndarray
+) -> Reason | None:
     apart = pixels[np.setdiff1d(backing.keypoints, best.inliers.keypoints)]
-    if len(apart) >= max(MIN_SUPPORT, len(backing) / 2) and spread(apart) > BACKGROUND_SPREAD * spread(pixels[support.keypoints]):
+    if len(apart) >= max(BACKGROUND_SUPPORT, len(backing) / 2) and spread(
+        apart
+    ) > BACKGROUND_SPREAD * spread(pixels[support.keypoints]):
         return Reason.SCENE_CHANGED
-    return Reason.AMBIGUOUS if len(backing) >= max(RIVAL_SHARE * len(support), CHANCE_SUPPORT) else None
+    return (
+        Reason.AMBIGUOUS
+        if len(backing) >= max(RIVAL_SHARE * len(support), CHANCE_SUPPORT)
+        else None
+    )

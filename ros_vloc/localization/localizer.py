@@ -12,12 +12,12 @@ from ros_vloc.features.method import Method, load_method
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.types import Features
 from ros_vloc.features.views import Sighting
-from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization.matches import match_guided
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.localization.cascade import MIN_KEYPOINTS, Cascade, load_engines
 from ros_vloc.localization.judge import Attempt, Judge
+from ros_vloc.localization.matches import match_guided
 from ros_vloc.localization.nearby import Expectation, Neighbourhoods
 from ros_vloc.localization.result import Reason, Refusal, Result
 from ros_vloc.localization.search import Searcher
@@ -31,11 +31,15 @@ REFRESH_PAUSE = 2
 
 
 class Localizer:
-    def __init__(self, place: Map, runtime: str | Method = "auto", retriever: Retriever | None = None) -> None:
+    def __init__(
+        self, place: Map, runtime: str | Method = "auto", retriever: Retriever | None = None
+    ) -> None:
         """`runtime` is a runtime's name, or the map's method if that is already loaded."""
         self.map, self.stopwatch = place, Stopwatch()
         self.method = load_method(place.kind.name, runtime) if isinstance(runtime, str) else runtime
-        self.retriever = retriever or SignatureIndex.of(place.arrays, place.signatures, place.kind.descriptor_length)
+        self.retriever = retriever or SignatureIndex.of(
+            place.arrays, place.signatures, place.kind.descriptor_length
+        )
         self.searcher = Searcher(place, self.retriever, Steering(self.method), self.stopwatch)
         self._judge = Judge(place, self.searcher, self.stopwatch)
         self.cascade = Cascade(place, self.method, self.searcher, self._judge, self.stopwatch)
@@ -65,7 +69,10 @@ class Localizer:
         """Which of these keyframes' landmarks the frame shows, given its pose."""
         sighting = self.cascade.observe(frame, self.cascade.scales(frame.camera)[1])
         # One keyframe at a time, or duplicates of a landmark would compete for its keypoint.
-        found = (match_guided(sighting, pose, [self.map.placed(k)], self.map.kind.least_similarity) for k in keyframes)
+        found = (
+            match_guided(sighting, pose, [self.map.placed(k)], self.map.kind.least_similarity)
+            for k in keyframes
+        )
         return np.concatenate([matches.landmark_ids for matches in found])
 
     def locate(self, frame: Frame, expected: Expectation | None) -> Result:
@@ -86,7 +93,9 @@ class Localizer:
 
     def forget(self, camera_name: str | None = None) -> None:
         """Drop one camera's track, or all."""
-        self._tracks = {name: track for name, track in self._tracks.items() if camera_name not in (None, name)}
+        self._tracks = {
+            name: track for name, track in self._tracks.items() if camera_name not in (None, name)
+        }
 
     def _refreshed(self, frame: Frame, track: Track, fix: Result) -> Result:
         name = frame.camera_name
@@ -108,7 +117,9 @@ class Localizer:
             return None
         nearby = self._neighbourhoods.around(expected.map_from_camera, frame.camera)
         turn = 0 if self.map.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
-        return self._judge.attempt_near(frame.camera, self.searcher.search(sighting, turn, nearby), expected)
+        return self._judge.attempt_near(
+            frame.camera, self.searcher.search(sighting, turn, nearby), expected
+        )
 
     def _one_blas_thread(self) -> AbstractContextManager[object]:
         """The matrices here are small, and BLAS's idle threads would spin on the networks' cores."""

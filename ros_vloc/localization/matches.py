@@ -9,19 +9,19 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.features.nearest import best_of_each, mutual_nearest
-from ros_vloc.features.types import Matcher
+from ros_vloc.features.types import Matcher, unit
 from ros_vloc.features.views import Sighting
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pnp import Correspondences
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store.records import Placed
-import os
-RATIO = float(os.environ.get('RATIO',0.9))
+
+RATIO = 0.9
 #: The noise, in a view's pixels, that matches are first judged by.
-PIXEL_SIGMA = float(os.environ.get('PS',1.0))
-GUIDED_PIXELS = float(os.environ.get('GPX',6))
+PIXEL_SIGMA = 1.0
+GUIDED_PIXELS = 6
 #: Nearest neighbours are sought among the strongest only; the guided search finds the rest.
-STRONGEST = int(os.environ.get('ST',400))
+STRONGEST = 400
 MAX_VIEW_CHANGE = np.radians(65)
 
 
@@ -49,8 +49,12 @@ class Matches:
         def join(name: str, owners: Sequence[object]) -> np.ndarray:
             return np.concatenate([getattr(owner, name) for owner in owners])
 
-        seen = Correspondences(*(join(name, [part.seen for part in parts]) for name in vars(parts[0].seen)))
-        return Matches(*(join(name, parts) for name in ("keypoints", "landmark_ids", "keyframes")), seen)
+        seen = Correspondences(
+            *(join(name, [part.seen for part in parts]) for name in vars(parts[0].seen))
+        )
+        return Matches(
+            *(join(name, parts) for name in ("keypoints", "landmark_ids", "keyframes")), seen
+        )
 
     @staticmethod
     def joined(parts: Sequence[Matches]) -> Matches:
@@ -63,7 +67,9 @@ class Matches:
         return len(self.keypoints)
 
     def __getitem__(self, rows: np.ndarray) -> Matches:
-        return Matches(self.keypoints[rows], self.landmark_ids[rows], self.keyframes[rows], self.seen[rows])
+        return Matches(
+            self.keypoints[rows], self.landmark_ids[rows], self.keyframes[rows], self.seen[rows]
+        )
 
     def sources(self) -> list[int]:
         """The keyframes that gave these matches, most first."""
@@ -75,7 +81,9 @@ class Matches:
         return self[rows[best_of_each(self.landmark_ids[rows], scores[rows])]]
 
 
-def _distinct(keyframes: Sequence[Placed], most: int | None = None) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def _distinct(
+    keyframes: Sequence[Placed], most: int | None = None
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For each keyframe: the rows of landmarks that no earlier one has, and where each of its
     landmarks is among all those rows. Neighbours share most landmarks, which need working on once."""
     ids = [placed.landmarks.ids[:most] for placed in keyframes]
@@ -90,10 +98,15 @@ def _distinct(keyframes: Sequence[Placed], most: int | None = None) -> tuple[lis
 def match_nearest(sighting: Sighting, keyframes: Sequence[Placed], least: float) -> list[Matches]:
     """Each keyframe's matches."""
     fresh, positions = _distinct(keyframes, STRONGEST)
-    descriptors = np.concatenate([k.landmarks.descriptors[rows] for k, rows in zip(keyframes, fresh, strict=True)])
+    descriptors = np.concatenate(
+        [k.landmarks.descriptors[rows] for k, rows in zip(keyframes, fresh, strict=True)]
+    )
     similarities = descriptors @ sighting.features.descriptors[:STRONGEST].T
     found = [mutual_nearest(similarities[rows], least, RATIO) for rows in positions]
-    return [Matches.of(sighting, pairs[:, 1], k, pairs[:, 0]) for k, pairs in zip(keyframes, found, strict=True)]
+    return [
+        Matches.of(sighting, pairs[:, 1], k, pairs[:, 0])
+        for k, pairs in zip(keyframes, found, strict=True)
+    ]
 
 
 def match_learned(sighting: Sighting, placed: Placed, matcher: Matcher) -> Matches:
@@ -101,19 +114,29 @@ def match_learned(sighting: Sighting, placed: Placed, matcher: Matcher) -> Match
     return Matches.of(sighting, pairs[:, 0], placed, pairs[:, 1])
 
 
-def match_guided(sighting: Sighting, pose: Pose, keyframes: Sequence[Placed], least: float) -> Matches:
+def facing(placed: Placed, pose: Pose, points: np.ndarray, angle: float) -> np.ndarray:
+    """Which points a camera at `pose` sees from within `angle` of how the keyframe saw them."""
+    now, then = unit(points - pose.translation), unit(points - placed.pose.translation)
+    return np.asarray(np.einsum("ij,ij->i", now, then) > np.cos(angle))
+
+
+def match_guided(
+    sighting: Sighting, pose: Pose, keyframes: Sequence[Placed], least: float
+) -> Matches:
     """Each landmark with the likest keypoint near its projection."""
     tree, radius = cKDTree(sighting.rays), GUIDED_PIXELS * sighting.pixel_sizes
     parts, scores = [], []
     for placed, fresh in zip(keyframes, _distinct(keyframes)[0], strict=True):
         points = placed.landmarks.points[fresh]
-        now, then = points - pose.translation, points - placed.pose.translation
-        lengths = np.sqrt(np.einsum("ij,ij->i", now, now) * np.einsum("ij,ij->i", then, then))
-        facing = np.flatnonzero(np.einsum("ij,ij->i", now, then) > np.cos(MAX_VIEW_CHANGE) * lengths)
-        distances, near = tree.query(dehomogenise(now[facing] @ pose.rotation), 2, distance_upper_bound=radius.max())
+        usable = np.flatnonzero(facing(placed, pose, points, MAX_VIEW_CHANGE))
+        distances, near = tree.query(
+            dehomogenise(pose.apply_inverse(points[usable])), 2, distance_upper_bound=radius.max()
+        )
         rows, rank = np.nonzero(distances < radius[np.minimum(near, len(radius) - 1)])
-        keypoints, rows = near[rows, rank], fresh[facing[rows]]
-        alike = np.einsum("ij,ij->i", sighting.features.descriptors[keypoints], placed.landmarks.descriptors[rows])
+        keypoints, rows = near[rows, rank], fresh[usable[rows]]
+        alike = np.einsum(
+            "ij,ij->i", sighting.features.descriptors[keypoints], placed.landmarks.descriptors[rows]
+        )
         parts.append(Matches.of(sighting, keypoints[alike > least], placed, rows[alike > least]))
         scores.append(alike[alike > least])
     return Matches.concatenated(parts).one_to_one(np.concatenate(scores))

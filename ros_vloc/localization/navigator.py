@@ -38,7 +38,12 @@ class _Seen:
 class Navigator:
     """One thread may `locate`; any may use `estimator` while it holds `lock`."""
 
-    def __init__(self, localizer: Localizer, settings: LocalizationSettings, lock: AbstractContextManager[object] | None = None) -> None:
+    def __init__(
+        self,
+        localizer: Localizer,
+        settings: LocalizationSettings,
+        lock: AbstractContextManager[object] | None = None,
+    ) -> None:
         self.localizer, self._settings = localizer, settings
         self.estimator, self.lock = Estimator(settings), lock or nullcontext()
         self._recent: list[_Seen] = []
@@ -68,7 +73,11 @@ class Navigator:
                 self._stamps.clear()
             self._stamps[frame.camera_name] = frame.stamp
             expected, epoch = self._expectation(frame), self.epoch
-        result = self.localizer.cold(frame) if self._settings.cold else self.localizer.locate(frame, expected)
+        result = (
+            self.localizer.cold(frame)
+            if self._settings.cold
+            else self.localizer.locate(frame, expected)
+        )
         if isinstance(result, Fix) and self._settings.planar:
             result = _on_the_floor(result, frame)
         if isinstance(result, Refusal):
@@ -79,8 +88,13 @@ class Navigator:
             if self._settings.cold and epoch == self.epoch:
                 self.estimator.replace(measured)
                 return result
-            if epoch == self.epoch and self.estimator.offer(measured, unaided=result.stage not in AIDED):
-                self._recent, self._hint = [*self._recent[-1:], _Seen(frame.stamp, map_from_base)], None
+            if epoch == self.epoch and self.estimator.offer(
+                measured, unaided=result.stage not in AIDED
+            ):
+                self._recent, self._hint = (
+                    [*self._recent[-1:], _Seen(frame.stamp, map_from_base)],
+                    None,
+                )
                 return result
         self.localizer.forget(frame.camera_name)
         return Refusal(Reason.UNCONFIRMED, result.evidence)
@@ -96,7 +110,11 @@ class Navigator:
         pose = belief.map_from_base
         if frame.odom_from_base is None and len(self._recent) == 2:
             before, last = self._recent
-            pose, step, ahead = last.map_from_base, last.stamp - before.stamp, frame.stamp - last.stamp
+            pose, step, ahead = (
+                last.map_from_base,
+                last.stamp - before.stamp,
+                frame.stamp - last.stamp,
+            )
             if 0 < step <= MAX_EXTRAPOLATION and ahead <= min(MAX_EXTRAPOLATION, 3 * step):
                 pose = pose.moved(before.map_from_base.step_to(pose) * (ahead / step))
         metres, degrees = largest_sigmas(belief.covariance)
@@ -116,7 +134,9 @@ def _on_the_floor(fix: Fix, frame: Frame) -> Result:
     odom_from_base = frame.odom_from_base or Pose()
     map_from_base = fix.map_from_camera @ frame.base_from_camera.inverse()
     turn = map_from_base.rotation @ odom_from_base.rotation.T
-    heading = Pose.from_vectors((0, 0, math.atan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1])), (0, 0, 0))
+    heading = Pose.from_vectors(
+        (0, 0, math.atan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1])), (0, 0, 0)
+    )
     position = np.append(map_from_base.translation[:2], odom_from_base.translation[2])
     level = Pose(heading.rotation @ odom_from_base.rotation, position)
     metres, degrees = level.distance_to(map_from_base)

@@ -56,7 +56,9 @@ class Neighbourhoods:
         self._map, self._tree = place, cKDTree(place.positions)
 
     def around(self, pose: Pose, camera: Camera) -> Nearby:
-        distances, near = map(np.atleast_1d, self._tree.query(pose.translation, min(CONSIDERED, len(self._map))))
+        distances, near = map(
+            np.atleast_1d, self._tree.query(pose.translation, min(CONSIDERED, len(self._map)))
+        )
         turns = np.arccos(np.clip(self._map.rotations[near, :, 2] @ pose.rotation[:, 2], -1, 1))
         near = near[top(-distances - TYPICAL_DEPTH * turns, SHORTLIST)]
         in_view = []
@@ -66,4 +68,6 @@ class Neighbourhoods:
         # Nearness keeps a say, since a far keyframe sees the same things differently.
         near = near[top(np.array(in_view) * np.linspace(1, 0.6, len(near)), SHORTLIST)]
         turn = self._map.rotations[near[0]].T @ pose.rotation
-        return Nearby(near, float(np.degrees(np.arctan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1]))))
+        return Nearby(
+            near, float(np.degrees(np.arctan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1])))
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import cv2
 import numpy as np
 
 from ros_vloc.features.steering import Steering
@@ -19,28 +20,38 @@ from ros_vloc.localization.hypothesis import (
     refined,
     seen_from_the_other_side,
 )
-from ros_vloc.localization.matches import Matches, match_guided, match_learned, match_nearest
+from ros_vloc.localization.matches import (
+    Matches,
+    match_guided,
+    match_learned,
+    match_nearest,
+)
 from ros_vloc.localization.nearby import Expectation
 from ros_vloc.retrieval.index import Retriever
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
-import os
+
 RETRIEVED = 60
 #: So many candidates are matched at first, and so many if that leaves doubt.
-FIRST_CANDIDATES, ALL_CANDIDATES = int(os.environ.get('FC',4)), int(os.environ.get('AC',10))
+FIRST_CANDIDATES, ALL_CANDIDATES = 4, 10
 #: With this many inliers, more candidates would add nothing.
 PLENTY = 50
 PLACES_TRIED = 3
-GUIDED_KEYFRAMES = int(os.environ.get('NK',6))
+GUIDED_KEYFRAMES = 6
 POOLED_KEYFRAMES = 5
-#: Other places are examined if retrieval scores them at least this share of the best.
-RIVAL_SCORE = 0.6
+#: One other place is always examined, and more if retrieval scores them at least this share of the best.
+RIVAL_SCORE = 0.5
 RIVAL_PLACES = 4
 MIN_MATCHES = 8
+MUCH_OUTSIDE = 0.3
+#: A place that scores this well gets as many keyframes matched as the first.
+CONTENDER_SCORE = 0.8
 
 
 class Search:
-    def __init__(self, place: Map, retriever: Retriever, sighting: Sighting, upright: Sighting, turn: int) -> None:
+    def __init__(
+        self, place: Map, retriever: Retriever, sighting: Sighting, upright: Sighting, turn: int
+    ) -> None:
         self._map = place
         #: As steered by `turn` degrees, and as it was found.
         self.sighting, self.upright, self.turn = sighting, upright, turn
@@ -70,20 +81,29 @@ class Search:
                 self.learned[index] = match_learned(self.sighting, self._map.placed(index), matcher)
                 return
 
-    def best(self, near: Expectation | None = None) -> Hypothesis | None:
+    def likeliest(self) -> Hypothesis | None:
+        """The pose that the first few candidates give."""
         self.match(self.ranked[:FIRST_CANDIDATES])
+        return self._best_place(places=1)
+
+    def best(self, near: Expectation | None = None) -> Hypothesis | None:
         if near:
+            self.match(self.ranked[:FIRST_CANDIDATES])
             found = propose(near.plausible(self.unguided()), 300)
             return found and self.sharpened(found)
-        best = self._best_place(places=1)
+        best = self.likeliest()
         if best is None or len(best) < PLENTY:
             self.match(self.ranked[:ALL_CANDIDATES])
             best = self._best_place(PLACES_TRIED)
         return best and self.sharpened(best)
 
-    def guided(self, pose: Pose, keyframes: Sequence[int], known: Sequence[Matches] = ()) -> Hypothesis | None:
+    def guided(
+        self, pose: Pose, keyframes: Sequence[int], known: Sequence[Matches] = ()
+    ) -> Hypothesis | None:
         """The pose refitted to all the landmarks round these keyframes that are where it says."""
-        around = dict.fromkeys([*keyframes[:3], *self._map.placed(keyframes[0]).neighbours.tolist()])
+        around = dict.fromkeys(
+            [*keyframes[:3], *self._map.placed(keyframes[0]).neighbours.tolist()]
+        )
         placed = [self._map.placed(index) for index in list(around)[:GUIDED_KEYFRAMES]]
         found = match_guided(self.sighting, pose, placed, self._map.kind.least_similarity)
         return refined(Matches.joined([*known, found]), pose)
@@ -95,7 +115,9 @@ class Search:
         """The matches with these keyframes, or with all."""
         sources = (self.matches, self.learned) if learned else (self.matches,)
         chosen = keyframes or list(self.matches)
-        return Matches.joined([source[index] for source in sources for index in chosen if index in source])
+        return Matches.joined(
+            [source[index] for source in sources for index in chosen if index in source]
+        )
 
     def support(self, hypothesis: Hypothesis, learned: bool = True) -> Matches:
         """The evidence for a pose that its own guided search did not create."""
@@ -108,11 +130,20 @@ class Search:
         everything = Matches.concatenated([*self.matches.values(), *self.learned.values()])
         unexplained = everything[errors_under(everything, best.pose) > 2 * INLIER_SIGMAS]
         for group in self._places(unexplained.sources(), RIVAL_PLACES + 1):
-            matches = Matches.joined([unexplained[np.isin(unexplained.keyframes, group[:POOLED_KEYFRAMES])]])
+            matches = Matches.joined(
+                [unexplained[np.isin(unexplained.keyframes, group[:POOLED_KEYFRAMES])]]
+            )
             if len(matches) < support / 4:
                 # Too few to match the best pose; but what that leaves out could be the background.
                 matches = matches[~np.isin(matches.keypoints, best.inliers.keypoints)]
-            if len(np.unique(matches.keypoints)) >= min(support / 3, 2 * MIN_MATCHES) and (rival := propose(matches, 300)) and rival.differs_from(best):
+            if (
+                len(np.unique(matches.keypoints)) >= min(support / 3, 2 * MIN_MATCHES)
+                and (rival := propose(matches, 300))
+                and rival.differs_from(best)
+            ):
+                if len(rival) >= max(MIN_MATCHES, support / 10):
+                    # It gets as many keyframes as the best pose had, or it would lose for want of them.
+                    self.match(self._map.neighbours(rival.keyframes[0])[:FIRST_CANDIDATES].tolist())
                 yield refined(self.unguided(), rival.pose) or rival
 
     def flipped(self, best: Hypothesis) -> Hypothesis | None:
@@ -124,7 +155,9 @@ class Search:
         return self.sharpened(twin) if twin and twin.differs_from(best) else None
 
     def _by_count(self) -> list[int]:
-        return sorted(self.matches, key=lambda k: -len(self.matches[k]) - len(self.learned.get(k, ())))
+        return sorted(
+            self.matches, key=lambda k: -len(self.matches[k]) - len(self.learned.get(k, ()))
+        )
 
     def _places(self, keyframes: Sequence[int], count: int) -> Iterator[list[int]]:
         """The keyframes, in groups that see the same landmarks as their first."""
@@ -146,31 +179,58 @@ class Search:
         return best
 
     def _other_places(self, own: set[int]) -> list[int]:
-        """The best-ranked keyframe of each place that retrieval could not tell from this one."""
+        """The best-ranked keyframes of each place that retrieval could not tell from this one."""
         others: list[int] = []
-        covered = set(own)
+        covered, places = set(own), 0
         for index, score in zip(self.ranked, self.scores, strict=True):
-            if score < RIVAL_SCORE * self.scores[0] or len(others) == RIVAL_PLACES:
+            if (others and score < RIVAL_SCORE * self.scores[0]) or places == RIVAL_PLACES:
                 break
             if index not in covered:
+                near = set(self._map.neighbours(index).tolist()) - covered
+                covered |= near
+                places += 1
                 others.append(index)
-                covered.update(self._map.neighbours(index).tolist())
+                if score >= CONTENDER_SCORE * self.scores[0]:
+                    others += [other for other in self.ranked if other in near][:POOLED_KEYFRAMES]
         return others
 
 
 class Searcher:
     """Starts searches: of a sighting as it is, rolled or mirrored."""
 
-    def __init__(self, place: Map, retriever: Retriever, steering: Steering, stopwatch: Stopwatch) -> None:
-        self._map, self._retriever, self._steering, self._stopwatch = place, retriever, steering, stopwatch
+    def __init__(
+        self, place: Map, retriever: Retriever, steering: Steering, stopwatch: Stopwatch
+    ) -> None:
+        self._map, self._retriever, self._steering, self._stopwatch = (
+            place,
+            retriever,
+            steering,
+            stopwatch,
+        )
 
-    def search(self, sighting: Sighting, turn: int = 0, retriever: Retriever | None = None) -> Search:
+    def search(
+        self, sighting: Sighting, turn: int = 0, retriever: Retriever | None = None
+    ) -> Search:
         with self._stopwatch("retrieval"):
             steered = self._steering.turned(sighting, turn) if turn else sighting
             return Search(self._map, retriever or self._retriever, steered, sighting, turn)
 
     def mirrored(self, search: Search) -> Search:
         return self.search(self._steering.mirrored(search.upright))
+
+    def outside(self, search: Search, best: Hypothesis) -> Search | None:
+        """A search of what lies beyond the outline of a pose's inliers, if much does."""
+        pixels = search.upright.pixels
+        outline = cv2.convexHull(pixels[best.inliers.keypoints].astype(np.float32))[:, 0]
+        edges, offsets = np.roll(outline, -1, axis=0) - outline, pixels[:, None] - outline
+        beyond = np.any(
+            edges[:, 0] * offsets[..., 1] - edges[:, 1] * offsets[..., 0] < -1e-3, axis=1
+        )
+        return (
+            self.search(search.upright[beyond], search.turn)
+            if beyond.mean() > MUCH_OUTSIDE
+            else None
+        )
 
     def turned(self, upright: Search) -> Search | None:
         """The search at another roll, if one promises more: the camera may be on its side."""

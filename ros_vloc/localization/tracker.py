@@ -18,14 +18,14 @@ from ros_vloc.localization.matches import Matches
 from ros_vloc.localization.result import Evidence, Fix
 from ros_vloc.localization.verification import MIN_SUPPORT, objection_to
 from ros_vloc.store.reader import Map
-import os
-MAX_POINTS = int(os.environ.get('TP',120))
-FLOW_PIXELS = int(os.environ.get('FPX',320 * 240))
+
+MAX_POINTS = 120
+FLOW_PIXELS = 320 * 240
 MAX_STEP = SECOND // 5
 #: Flow drifts, so the landmarks are sought afresh by their descriptors after this long,
-REFRESH_AFTER = int(float(os.environ.get('RA',.5))*SECOND)
+REFRESH_AFTER = SECOND // 2
 #: or when only this share of them is left. If that fails, flow alone may go on for this long.
-REFRESH_SHARE = float(os.environ.get('RS',0.35))
+REFRESH_SHARE = 0.35
 MAX_AGE = SECOND
 #: A point that comes back further than this from where it set out was not really followed.
 ROUND_TRIP_PIXELS = 1.0
@@ -55,23 +55,33 @@ class Track:
         places = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
         kept = order[np.argsort(places, kind="stable")[:MAX_POINTS]]
         pose = attempt.best.pose
-        return Track(frame, _picture(frame), pose, inliers[kept], pixels[kept], frame.stamp, len(kept))
+        return Track(
+            frame, _picture(frame), pose, inliers[kept], pixels[kept], frame.stamp, len(kept)
+        )
 
     def continues_into(self, frame: Frame) -> bool:
-        recent = 0 < frame.stamp - self.frame.stamp <= MAX_STEP and frame.stamp - self.confirmed <= MAX_AGE
+        recent = (
+            0 < frame.stamp - self.frame.stamp <= MAX_STEP
+            and frame.stamp - self.confirmed <= MAX_AGE
+        )
         return recent and frame.camera == self.frame.camera
 
     @property
     def is_stale(self) -> bool:
-        few = len(self.matches) < max(REFRESH_SHARE * self.confirmed_count, 1.5 * MIN_SUPPORT)
+        few = len(self.matches) < max(REFRESH_SHARE * self.confirmed_count, 1.3 * MIN_SUPPORT)
         return few or self.frame.stamp - self.confirmed >= REFRESH_AFTER
 
 
 def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Track, Fix] | None:
     """The track in the next frame and the fix that it gives, or None if it is lost."""
     camera, picture = frame.camera, _picture(frame)
-    before, after = (dehomogenise(pose.apply_inverse(track.matches.seen.points)) for pose in (track.pose, expected))
-    shifts = np.nan_to_num(camera.pixels(np.clip(after, -9, 9)) - camera.pixels(np.clip(before, -9, 9)))
+    before, after = (
+        dehomogenise(pose.apply_inverse(track.matches.seen.points))
+        for pose in (track.pose, expected)
+    )
+    shifts = np.nan_to_num(
+        camera.pixels(np.clip(after, -9, 9)) - camera.pixels(np.clip(before, -9, 9))
+    )
     stretch = np.divide(camera.size, picture.shape[::-1])
     start = (track.pixels + 0.5) / stretch - 0.5
     guess = start + np.clip(shifts / stretch, -len(picture), len(picture))
@@ -91,8 +101,16 @@ def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Trac
     covariance = uncertainty.of_matches(best) + uncertainty.of_map(place, best)
     if objection_to(place, best, covariance, len(best), pixels, camera):
         return None
-    evidence = Evidence(np.array(best.keyframes), pixels, best.inliers.landmark_ids, best.errors, tuple(best.keyframes))
-    followed = replace(track, frame=frame, picture=picture, pose=best.pose, matches=best.inliers, pixels=pixels)
+    evidence = Evidence(
+        np.array(best.keyframes),
+        pixels,
+        best.inliers.landmark_ids,
+        best.errors,
+        tuple(best.keyframes),
+    )
+    followed = replace(
+        track, frame=frame, picture=picture, pose=best.pose, matches=best.inliers, pixels=pixels
+    )
     return followed, Fix(best.pose, covariance, len(best), "tracked", evidence)
 
 
@@ -102,14 +120,15 @@ def _picture(frame: Frame) -> np.ndarray:
     return brighten(resize(frame.image, (width, height)))
 
 
-def _flow(first: np.ndarray, second: np.ndarray, start: np.ndarray, guess: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    W=int(os.environ.get('WIN',13))
+def _flow(
+    first: np.ndarray, second: np.ndarray, start: np.ndarray, guess: np.ndarray, levels: int
+) -> tuple[np.ndarray, np.ndarray]:
     moved, found, _ = cv2.calcOpticalFlowPyrLK(
         first,
         second,
         start.astype(np.float32),
         guess.astype(np.float32),
-        winSize=(W, W),
+        winSize=(13, 13),
         maxLevel=levels,
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 0.02),
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,

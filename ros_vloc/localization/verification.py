@@ -9,18 +9,20 @@ from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.localization.hypothesis import Hypothesis
 from ros_vloc.localization.result import Reason
 from ros_vloc.store.reader import Map
-import os
+
 #: Chance gives another place's image up to about this many matches that agree.
 CHANCE_SUPPORT = 10
-MIN_SUPPORT = int(os.environ.get('MS',16))
+MIN_SUPPORT = 24
+MIN_WORTH = 15
 #: The matches' spread, as a share of the image's longer side.
 MIN_SPREAD = 0.04
 #: A fix is refused beyond these sigmas, which keep half a metre and ten degrees far out in the tail.
-MAX_SIGMA_METRES, MAX_SIGMA_DEGREES = float(os.environ.get('MSM',0.16)), 3.0
+MAX_SIGMA_METRES, MAX_SIGMA_DEGREES = 0.2, 3.0
 #: A focal length is doubted when the image would change it by a significant share between these.
 MIN_FOCAL_ERROR, MAX_FOCAL_ERROR = 0.06, 0.25
 #: How far an unproven focal length may have moved the pose.
 MAX_FOCAL_METRES = 0.4
+UNDERSTATEMENT = 2.0
 
 
 def spread(pixels: np.ndarray) -> float:
@@ -29,10 +31,15 @@ def spread(pixels: np.ndarray) -> float:
 
 
 def objection_to(
-    place: Map, hypothesis: Hypothesis, covariance: np.ndarray, support: int, pixels: np.ndarray, camera: Camera
+    place: Map,
+    hypothesis: Hypothesis,
+    covariance: np.ndarray,
+    support: int,
+    pixels: np.ndarray,
+    camera: Camera,
 ) -> Reason | None:
     """What is wrong with a pose in itself. `pixels` are its inliers' in the frame."""
-    if support < MIN_SUPPORT:
+    if support < MIN_SUPPORT or hypothesis.worth < MIN_WORTH:
         return Reason.WEAK
     if spread(pixels) < MIN_SPREAD * max(camera.size):
         return Reason.BUNCHED
@@ -45,11 +52,12 @@ def objection_to(
 
 def _focal_holds(hypothesis: Hypothesis, camera: Camera, mapped: Camera) -> bool:
     """A wrong focal length moves the pose along the line of sight, and barely shows."""
-    error, sigma = hypothesis.reprojection.focal_error(hypothesis.pose)
+    error, sigma, step = hypothesis.reprojection.free_focal(hypothesis.pose)
     sigma *= max(hypothesis.noise, 0.5)
     if abs(error) > np.clip(4 * sigma, MIN_FOCAL_ERROR, MAX_FOCAL_ERROR):
         return False
     if abs(camera.focal / max(camera.size) / (mapped.focal / max(mapped.size)) - 1) < 0.02:
         return True  # the lens that made the map, which has already borne it out
-    depth = np.median(hypothesis.pose.apply_inverse(hypothesis.inliers.seen.points)[:, 2])
-    return bool((abs(error) + 2 * sigma) * depth < MAX_FOCAL_METRES)
+    # The inliers were chosen to fit the stated focal length, so they understate its error.
+    doubt = min(UNDERSTATEMENT * (abs(error) + 2 * sigma), MAX_FOCAL_ERROR)
+    return bool(doubt * np.linalg.norm(step[:3]) < MAX_FOCAL_METRES)

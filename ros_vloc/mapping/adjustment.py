@@ -34,7 +34,9 @@ def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: Iterable[int
     if not len(tracks.points) or scene.anchored.all():
         return start
     owners = scene.owners[tracks.keypoints]
-    by_keyframe = sparse.csr_matrix((np.ones(len(owners)), (owners, np.arange(len(owners)))), (len(scene), len(owners)))
+    by_keyframe = sparse.csr_matrix(
+        (np.ones(len(owners)), (owners, np.arange(len(owners)))), (len(scene), len(owners))
+    )
     layout = owners, np.append(tracks.starts, len(owners))
     shape = 3 * len(tracks.points), 6 * len(scene)
     for _ in iterations:
@@ -46,26 +48,42 @@ def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: Iterable[int
         coupling = sparse.bsr_matrix((blocks, *layout), shape=shape)
         solved = sparse.bsr_matrix((covariances[tracks.landmarks] @ blocks, *layout), shape=shape)
         own = by_keyframe @ (of_pose.transpose(0, 2, 1) @ of_pose).reshape(-1, 36)
-        information = block_rows(own.reshape(-1, 6, 6), np.arange(len(scene)), len(scene)) - coupling.T @ solved
+        information = (
+            block_rows(own.reshape(-1, 6, 6), np.arange(len(scene)), len(scene))
+            - coupling.T @ solved
+        )
         gradient = (by_keyframe @ np.einsum("nij,ni->nj", of_pose, errors)).ravel()
         gradient -= solved.T @ point_gradients.ravel()
 
-        steps = solve_with_prior(scene, poses, information * prior.image_weight, gradient * prior.image_weight, prior)
-        shifts = np.einsum("nij,nj->ni", covariances, point_gradients) + (solved @ steps.ravel()).reshape(-1, 3)
+        steps = solve_with_prior(
+            scene, poses, information * prior.image_weight, gradient * prior.image_weight, prior
+        )
+        shifts = np.einsum("nij,nj->ni", covariances, point_gradients) + (
+            solved @ steps.ravel()
+        ).reshape(-1, 3)
         poses = poses.moved(steps)
-        tracks = refine_points(scene, poses, tracks.with_points(tracks.points - shifts), iterations=1)
+        tracks = refine_points(
+            scene, poses, tracks.with_points(tracks.points - shifts), iterations=1
+        )
         pixel_sigma = _pixel_sigma(scene, poses, tracks)
     return Adjusted(poses, tracks, pixel_sigma)
 
 
 def solve_with_prior(
-    scene: Scene, poses: Poses, information: sparse.spmatrix, gradient: np.ndarray, prior: Prior, learn: bool = True
+    scene: Scene,
+    poses: Poses,
+    information: sparse.spmatrix,
+    gradient: np.ndarray,
+    prior: Prior,
+    learn: bool = True,
 ) -> np.ndarray:
     """Each keyframe's step, given the normal equations of what the images say."""
     jacobian, errors = prior.linearise(poses)
     free = np.repeat(~scene.anchored, 6)
     system = sparse.csc_matrix(information + jacobian.T @ jacobian)[free][:, free]
-    factors = splu(system, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    factors = splu(
+        system, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+    )
 
     def solve(right: np.ndarray) -> np.ndarray:
         answer = np.zeros_like(right)

@@ -20,13 +20,17 @@ MIN_LANDMARKS = 8
 
 def transformed(place: Map, new_from_old: Pose) -> Edited:
     structure, turn = place.structure(), new_from_old.rotation
-    return (replace(keyframe, given_pose=new_from_old @ keyframe.given_pose) for keyframe in place), replace(
+    return (
+        replace(keyframe, given_pose=new_from_old @ keyframe.given_pose) for keyframe in place
+    ), replace(
         structure,
         poses=[new_from_old @ pose for pose in structure.poses],
         points=new_from_old.apply(structure.points),
         covariances=turn @ structure.covariances @ turn.T,
         # What was learned of viewpoints holds in the old frame only.
-        arrays={name: array for name, array in structure.arrays.items() if name.startswith("vlad/")},
+        arrays={
+            name: array for name, array in structure.arrays.items() if name.startswith("vlad/")
+        },
     )
 
 
@@ -51,7 +55,9 @@ def without(place: Map, keyframes: np.ndarray, landmarks: np.ndarray, private: b
     def keyframe(position: int) -> Keyframe:
         whole, rows = place[indices[position]], kept_rows[indices[position]]
         thumbnail = b"" if private and not rows.all() else whole.thumbnail
-        return replace(whole, features=whole.features[rows], depths=whole.depths[rows], thumbnail=thumbnail)
+        return replace(
+            whole, features=whole.features[rows], depths=whole.depths[rows], thumbnail=thumbnail
+        )
 
     seen = [structure.landmark_ids[index][rows] for index, rows in kept_rows.items()]
     survivors = np.setdiff1d(np.concatenate(seen), [-1])

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method
 from ros_vloc.localization.localizer import Localizer
@@ -76,15 +75,24 @@ class Extension:
     def _round(self, due: list[int]) -> dict[int, Keyframe]:
         orders = sorted(order for order in self._placed if self._near(order, dict.fromkeys(due)))
         witnesses = sorted({index for order in orders for index in self._witnesses[order]})
-        anchors = [replace(self._base[i], given_pose=self._base.pose(i), anchored=True) for i in witnesses]
+        anchors = [
+            replace(self._base[i], given_pose=self._base.pose(i), anchored=True) for i in witnesses
+        ]
         keyframes = anchors + [self._placed[order] for order in orders]
-        with suppress(VlocError), tempfile.TemporaryDirectory() as folder:  # as with no parallax yet
+        with (
+            suppress(VlocError),
+            tempfile.TemporaryDirectory() as folder,
+        ):  # as with no parallax yet
             with MapWriter(Path(folder) / "frontier.db") as writer:
                 writer.finish(self._base.header, keyframes, reconstruct(keyframes, self._base.kind))
             with Map(writer.path) as frontier:
                 localizer = Localizer(frontier, self._localizer.method)
                 fixes = {order: _sure_fix(localizer, self._waiting[order]) for order in due}
-            return {order: replace(self._waiting[order], given_pose=fix.map_from_camera) for order, fix in fixes.items() if fix}
+            return {
+                order: replace(self._waiting[order], given_pose=fix.map_from_camera)
+                for order, fix in fixes.items()
+                if fix
+            }
         return {}
 
     @staticmethod

@@ -24,7 +24,9 @@ MIN_KEYPOINTS = 30
 
 
 class KeyframeMaker:
-    def __init__(self, method: Method, settings: MappingSettings, recording: str, needs_poses: bool) -> None:
+    def __init__(
+        self, method: Method, settings: MappingSettings, recording: str, needs_poses: bool
+    ) -> None:
         self._method, self._settings = method, settings
         self._recording, self._needs_poses = recording, needs_poses
         self._pickers: defaultdict[str, KeyframePicker] = defaultdict(KeyframePicker)
@@ -32,7 +34,10 @@ class KeyframeMaker:
 
     def make(self, frame: Frame) -> Keyframe | Verdict:
         """The frame as a keyframe, or why it is not one."""
-        picker, pose = self._pickers[frame.camera_name], frame.map_from_camera if self._needs_poses else None
+        picker, pose = (
+            self._pickers[frame.camera_name],
+            frame.map_from_camera if self._needs_poses else None,
+        )
         if self._needs_poses and pose is None:
             return Verdict.NO_POSE
         if verdict := picker.objection(frame.image, pose):
@@ -43,7 +48,9 @@ class KeyframeMaker:
         picker.took(frame.image, pose)
         thumbnail = b""
         if self._settings.thumbnails:
-            thumbnail = cv2.imencode(".jpg", preview(frame.image), [cv2.IMWRITE_JPEG_QUALITY, 50])[1].tobytes()
+            thumbnail = cv2.imencode(".jpg", preview(frame.image), [cv2.IMWRITE_JPEG_QUALITY, 50])[
+                1
+            ].tobytes()
         return Keyframe(
             self._recording,
             frame.camera_name,

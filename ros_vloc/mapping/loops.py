@@ -39,17 +39,26 @@ class Link:
 
 
 def measure_links(scene: Scene, tracks: Tracks, pairs: Sequence[Pair]) -> list[Link]:
-    landmark_of, covariances = tracks.landmark_of(scene), tracks.covariances(scene, scene.given, 1.0)
+    landmark_of, covariances = (
+        tracks.landmark_of(scene),
+        tracks.covariances(scene, scene.given, 1.0),
+    )
     links = []
     for pair in pairs:
-        pair = max(pair, pair.reversed(), key=lambda p: np.count_nonzero(landmark_of[p.matches[:, 0]] >= 0))
+        pair = max(
+            pair, pair.reversed(), key=lambda p: np.count_nonzero(landmark_of[p.matches[:, 0]] >= 0)
+        )
         own, other = landmark_of[pair.matches[:, 0]], pair.matches[:, 1]
         own, other = own[own >= 0], other[own >= 0]
-        seen = Correspondences(scene.rays[other], scene.pixel_sizes[other], tracks.points[own], covariances[own])
+        seen = Correspondences(
+            scene.rays[other], scene.pixel_sizes[other], tracks.points[own], covariances[own]
+        )
         if len(seen) >= MIN_INLIERS and (pose := ransac_pose(seen, 6, 100)):
             links += _link(scene, pair, seen, pose)
     # A keyframe with a look-alike cannot tell drift from yet another look-alike.
-    doubled = {end for link in links if not link.possible for end in (link.pair.first, link.pair.second)}
+    doubled = {
+        end for link in links if not link.possible for end in (link.pair.first, link.pair.second)
+    }
     return [
         link
         for link in links
@@ -71,13 +80,19 @@ def _link(scene: Scene, pair: Pair, seen: Correspondences, pose: Pose) -> list[L
     step = given.step_to(pose)
     agrees = bool(step @ np.linalg.solve(covariance, step) < AGREEING_SIGMAS**2)
     limit = POSSIBLE + POSSIBLE_PER_METRE * scene.travelled_between(pair.first, pair.second)
-    return [Link(pair, pose, covariance, agrees or bool(np.all(given.distance_to(pose) < limit)), agrees)]
+    return [
+        Link(
+            pair, pose, covariance, agrees or bool(np.all(given.distance_to(pose) < limit)), agrees
+        )
+    ]
 
 
 def close_loops(scene: Scene, links: Sequence[Link]) -> Poses:
     """The poses that best fit the links and the robot's steps: a start for the full adjustment."""
     couples = np.array([(link.pair.first, link.pair.second) for link in links])
-    measured = Poses.of([pose for link in links for pose in (scene.given[link.pair.first], link.pose)])
+    measured = Poses.of(
+        [pose for link in links for pose in (scene.given[link.pair.first], link.pose)]
+    )
     whitening = np.linalg.inv(np.linalg.cholesky([link.covariance for link in links]))
     poses, prior = scene.given, Prior(scene, drifting=True)
     # The loss starts wide, to let the loops pull at all, and narrows to shed the false ones.
@@ -85,7 +100,14 @@ def close_loops(scene: Scene, links: Sequence[Link]) -> Poses:
         jacobian, errors = relative_errors(measured, poses, couples)
         errors = np.einsum("nij,nj->ni", whitening, errors)
         weights = 1 / np.sqrt(1 + np.sum(errors**2, axis=1) / width**2)
-        jacobian = block_rows(whitening * weights[:, None, None], np.arange(len(links)), len(links)) @ jacobian
+        jacobian = (
+            block_rows(whitening * weights[:, None, None], np.arange(len(links)), len(links))
+            @ jacobian
+        )
         gradient = jacobian.T @ (errors * weights[:, None]).ravel()
-        poses = poses.moved(solve_with_prior(scene, poses, sparse.csr_matrix(jacobian.T @ jacobian), gradient, prior, learn=False))
+        poses = poses.moved(
+            solve_with_prior(
+                scene, poses, sparse.csr_matrix(jacobian.T @ jacobian), gradient, prior, learn=False
+            )
+        )
     return poses

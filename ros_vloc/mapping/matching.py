@@ -8,14 +8,21 @@ import numpy as np
 
 from ros_vloc.features.nearest import mutual_nearest
 from ros_vloc.geometry.camera import homogeneous
-from ros_vloc.geometry.two_view import depths, epipolar_errors, essential_matrix, parallax, ransac_essential
+from ros_vloc.geometry.two_view import (
+    depths,
+    epipolar_errors,
+    essential_matrix,
+    parallax,
+    ransac_essential,
+)
 from ros_vloc.mapping.scene import Poses, Scene
 
 MIN_PAIR_MATCHES = 15
 RANSAC_PIXELS = 2.0
-import os
-GUIDED_PIXELS = float(os.environ.get("GP", 3.0))
-GR=float(os.environ.get("GR", .85))
+
+GUIDED_PIXELS = 3.0
+#: A match may be this much less alike than the keypoint's best off the line.
+CONTENDER_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -58,12 +65,14 @@ def match_guided(scene: Scene, poses: Poses, first: int, second: int, least: flo
     distances = np.abs(lines.astype(np.float32) @ scaled.T.astype(np.float32))
     similarities = _similarities(scene, first, second)
     # A keypoint whose double lies off the line is probably not the one that lies on it.
-    contenders = similarities.max(axis=1) - float(os.environ.get("GC", .1))
+    contenders = similarities.max(axis=1) - CONTENDER_MARGIN
     similarities *= distances < GUIDED_PIXELS
-    matches = mutual_nearest(similarities, least, ratio=GR)
+    matches = mutual_nearest(similarities, least, ratio=0.85)
     matches = matches[similarities[matches[:, 0], matches[:, 1]] >= contenders[matches[:, 0]]]
     pair = rays[matches[:, 0]], other_rays[matches[:, 1]]
-    plausible = (depths(relative, *pair).min(axis=1) > 0) | (parallax(relative.rotation, *pair) < 0.01)
+    plausible = (depths(relative, *pair).min(axis=1) > 0) | (
+        parallax(relative.rotation, *pair) < 0.01
+    )
     matches = matches[plausible] + scene.starts[[first, second]]
     return Pair(first, second, matches) if len(matches) >= MIN_PAIR_MATCHES // 2 else None
 

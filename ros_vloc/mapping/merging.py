@@ -32,13 +32,21 @@ def align(localizer: Localizer, other: Map, progress: Progress) -> Pose:
 
     def agreeing(transform: Pose) -> list[int]:
         gaps = np.array([(transform @ b).distance_to(a) for a, b in zip(there, here, strict=True)])
-        return [int(row) for row in np.flatnonzero(np.all(gaps < (AGREE_METRES, AGREE_DEGREES), axis=1))]
+        return [
+            int(row) for row in np.flatnonzero(np.all(gaps < (AGREE_METRES, AGREE_DEGREES), axis=1))
+        ]
 
     proposals = range(0, len(there), -(-len(there) // MAX_PROPOSALS) or 1)
-    best = max((agreeing(there[row] @ here[row].inverse()) for row in proposals), key=len, default=[])
+    best = max(
+        (agreeing(there[row] @ here[row].inverse()) for row in proposals), key=len, default=[]
+    )
     names = f"{localizer.map.path} and {other.path}"
     if max(len(there), ambiguous) < MIN_AGREEING:
-        raise VlocError(f"{names} do not overlap: {len(there)} keyframes of one were found in the other")
+        raise VlocError(
+            f"{names} do not overlap: {len(there)} keyframes of one were found in the other"
+        )
     if len(best) < max(MIN_AGREEING, MIN_AGREEING_SHARE * (len(there) + ambiguous)):
-        raise VlocError(f"{names} fit together in more than one way, as look-alike places do; map more that is distinctive")
+        raise VlocError(
+            f"{names} fit together in more than one way, as look-alike places do; map more that is distinctive"
+        )
     return fit_rigid([there[row] for row in best], [here[row] for row in best])

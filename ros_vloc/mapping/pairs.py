@@ -10,10 +10,10 @@ from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.retrieval.index import SignatureIndex
-import os
+
 NEARBY = 64
 ALIKE_PAIRS = 2
-OVERLAPPING_PAIRS = int(os.environ.get("OP", 10))
+OVERLAPPING_PAIRS = 10
 MIN_OVERLAP = 0.15
 MAX_VIEW_CHANGE = np.radians(50)
 #: The angle between two views of a point that best trades depth accuracy for ease of matching.
@@ -35,7 +35,9 @@ def alike(index: SignatureIndex, signatures: np.ndarray, known: set[Couple]) -> 
     """Each keyframe with those that look most like it, wherever their poses say they are."""
     couples = set()
     for own, signature in enumerate(signatures):
-        others = [_couple(own, other) for other in index.search(signature, 12)[0] if abs(other - own) > 4]
+        others = [
+            _couple(own, other) for other in index.search(signature, 12)[0] if abs(other - own) > 4
+        ]
         couples |= {*[other for other in others if other not in known][:ALIKE_PAIRS]}
     return couples
 
@@ -48,7 +50,9 @@ def nearest(poses: Poses) -> set[Couple]:
     """Each keyframe with the nearest that looks the same way: another camera's, or a revisit."""
     couples = set()
     for index, near in enumerate(_nearby(poses)):
-        alike = near[poses.rotations[near, :, 2] @ poses.rotations[index, :, 2] > np.cos(MAX_VIEW_CHANGE)]
+        alike = near[
+            poses.rotations[near, :, 2] @ poses.rotations[index, :, 2] > np.cos(MAX_VIEW_CHANGE)
+        ]
         couples |= {_couple(index, other) for other in alike[alike != index][:1]}
     return couples
 
@@ -66,19 +70,27 @@ def overlapping(scene: Scene, poses: Poses, tracks: Tracks) -> set[Couple]:
             continue
         own, offsets = points - poses.positions[index], points - poses.positions[others, None]
         ranges, own_ranges = np.linalg.norm(offsets, axis=2), np.linalg.norm(own, axis=1)
-        angles = np.arccos(np.clip(np.sum(offsets * own, axis=2) / (ranges * own_ranges + 1e-12), -1, 1))
+        angles = np.arccos(
+            np.clip(np.sum(offsets * own, axis=2) / (ranges * own_ranges + 1e-12), -1, 1)
+        )
         rays = dehomogenise((offsets @ poses.rotations[others]).reshape(-1, 3))
         seen = scene.cameras[index].sees(rays).reshape(angles.shape)
-        seen &= (angles < MAX_VIEW_CHANGE) & (ranges < 2.5 * own_ranges) & (own_ranges < 2.5 * ranges)
+        seen &= (
+            (angles < MAX_VIEW_CHANGE) & (ranges < 2.5 * own_ranges) & (own_ranges < 2.5 * ranges)
+        )
         worth = np.mean(seen * np.minimum(angles / BEST_PARALLAX + 0.3, 1), axis=1)
         best = np.argsort(-worth)[:OVERLAPPING_PAIRS]
-        couples |= {_couple(index, other) for other in others[best[seen[best].mean(axis=1) > MIN_OVERLAP]]}
+        couples |= {
+            _couple(index, other) for other in others[best[seen[best].mean(axis=1) > MIN_OVERLAP]]
+        }
     return couples
 
 
 def _nearby(poses: Poses) -> np.ndarray:
     count = min(NEARBY, len(poses))
-    return np.reshape(cKDTree(poses.positions).query(poses.positions, count)[1], (len(poses), count))
+    return np.reshape(
+        cKDTree(poses.positions).query(poses.positions, count)[1], (len(poses), count)
+    )
 
 
 def _couple(first: int, second: int) -> Couple:

@@ -72,7 +72,11 @@ class KeyframePicker:
 
 def preview(image: np.ndarray) -> np.ndarray:
     scale = PREVIEW_WIDTH / max(image.shape)
-    return brighten(resize(image, (max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale)))))
+    return brighten(
+        resize(
+            image, (max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale)))
+        )
+    )
 
 
 def sharpness(image: np.ndarray) -> float:

@@ -43,7 +43,9 @@ _MISTAKES: dict[str, Callable[[Pose], Pose]] = {
         lambda pose: Pose.from_values(pose.values()[[0, 1, 2, 6, 3, 4, 5]])
     ),
     "their rotations are inverted": lambda pose: Pose(pose.rotation.T, pose.translation),
-    "the camera is upside down, and they do not say so": lambda pose: pose @ Pose(np.diag([-1.0, -1, 1])),
+    "the camera is upside down, and they do not say so": lambda pose: (
+        pose @ Pose(np.diag([-1.0, -1, 1]))
+    ),
 }
 
 
@@ -64,7 +66,9 @@ def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
         return
 
     def error(pose_of: Callable[[int], Pose], chosen: Sequence[Pair] = pairs) -> float:
-        errors = [disagreement(scene, p, pose_of(p.first).inverse() @ pose_of(p.second)) for p in chosen]
+        errors = [
+            disagreement(scene, p, pose_of(p.first).inverse() @ pose_of(p.second)) for p in chosen
+        ]
         # A mean, since some mistakes show only while the camera turns; capped, since some pairs are false.
         return float(np.mean(np.minimum(errors, 3 * MAX_DEGREES)))
 
@@ -74,8 +78,6 @@ def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
     few = pairs[:: -(-len(pairs) // 25)]
     cause, pose_of = min(_corrections(scene), key=lambda entry: error(entry[1], few))
     corrected = error(pose_of)
-    import os
-    if 'V' in os.environ: print('posecheck',given,corrected,cause)
     if corrected > BETTER * given:
         if given < MAX_DEGREES:
             return
@@ -83,7 +85,9 @@ def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
             "they may be from another recording, on another clock or of another frame, "
             "or the calibration is wrong"
         )
-    raise VlocError(f"the poses contradict the images by {given:.1f}° on average. Likely cause: {cause}")
+    raise VlocError(
+        f"the poses contradict the images by {given:.1f}° on average. Likely cause: {cause}"
+    )
 
 
 def _corrections(scene: Scene) -> Iterator[tuple[str, Callable[[int], Pose]]]:
@@ -124,7 +128,9 @@ def check_depths(scene: Scene, pairs: Sequence[Pair]) -> None:
 
 def check_landmarks(scene: Scene, tracks: Tracks, matched: bool) -> None:
     """Raise if too little of what the keyframes saw could be placed."""
-    if len(tracks.points) >= MIN_LANDMARKS and len(tracks.keypoints) >= MIN_PLACED * len(scene.rays):
+    if len(tracks.points) >= MIN_LANDMARKS and len(tracks.keypoints) >= MIN_PLACED * len(
+        scene.rays
+    ):
         return
     extent = np.linalg.norm(np.ptp(scene.given.positions, axis=0))
     cause = (

@@ -14,22 +14,24 @@ from scipy import sparse
 
 from ros_vloc.geometry.pose import skew
 from ros_vloc.mapping.scene import Poses, Scene, block_rows
-import os
+
 ROBUST_SIGMAS = 3.0
 PROBES = 16
 #: The first and the least sigmas of a place, in metres and radians,
 PLACE_SIGMAS = np.array([[0.02, 0.01], [1e-4, 2e-5]])
 #: and of a step, as shares of its length and of its turn.
-STEP_SIGMAS = np.array([[0.03, 0.02], eval(os.environ.get('LS','[0.01, 0.002]'))])
+STEP_SIGMAS = np.array([[0.03, 0.02], [0.01, 0.002]])
 #: All that holds drifting poses in their frame.
 FRAME_SIGMAS = np.array([2.0, 0.5])
 SHORTEST_STEP = 0.05
 #: Keypoints share errors of calibration and shutter, so they know less than their number suggests.
 #: At full weight they would bend good poses.
-PLACE_IMAGE_WEIGHT, STEP_IMAGE_WEIGHT = 1 / 9, float(os.environ.get('SW',.5))
+PLACE_IMAGE_WEIGHT, STEP_IMAGE_WEIGHT = 1 / 9, 0.5
 
 
-def relative_errors(reference: Poses, poses: Poses, couples: np.ndarray) -> tuple[sparse.csr_matrix, np.ndarray]:
+def relative_errors(
+    reference: Poses, poses: Poses, couples: np.ndarray
+) -> tuple[sparse.csr_matrix, np.ndarray]:
     """How each couple's second keyframe lies, seen from its first, against how it did in `reference`.
 
     `reference` has two rows for each couple. Returns the Jacobian by all keyframes' steps, and the
@@ -43,7 +45,9 @@ def relative_errors(reference: Poses, poses: Poses, couples: np.ndarray) -> tupl
     of_second = np.tile(np.eye(6), (len(couples), 1, 1))
     of_first = -of_second
     of_first[:, :3, 3:] = skew(levers)
-    jacobian = block_rows(of_first, couples[:, 0], len(poses)) + block_rows(of_second, couples[:, 1], len(poses))
+    jacobian = block_rows(of_first, couples[:, 0], len(poses)) + block_rows(
+        of_second, couples[:, 1], len(poses)
+    )
     return sparse.csr_matrix(jacobian), errors
 
 
@@ -57,24 +61,39 @@ class Prior:
         lengths, turns = np.linalg.norm(motions.reshape(-1, 2, 3), axis=2).T
         self._step_sizes = np.c_[lengths, lengths + turns] + SHORTEST_STEP
         #: The terms that the sigmas are learned from.
-        self._learned = np.flatnonzero(~scene.anchored) if not drifting else len(scene) + np.arange(len(self._steps))
+        self._learned = (
+            np.flatnonzero(~scene.anchored)
+            if not drifting
+            else len(scene) + np.arange(len(self._steps))
+        )
 
     def linearise(self, poses: Poses) -> tuple[sparse.csr_matrix, np.ndarray]:
         """The Jacobian and the errors, in sigmas and under a Cauchy loss: a jump must bend nothing."""
         jacobian, errors = sparse.identity(6 * len(poses)), self._scene.given.steps_to(poses)
         sigmas = np.tile(FRAME_SIGMAS if self.drifting else self.sigmas, (len(poses), 1))
         if self.drifting:
-            of_steps, step_errors = relative_errors(self._scene.given.rows(self._steps.ravel()), poses, self._steps)
+            of_steps, step_errors = relative_errors(
+                self._scene.given.rows(self._steps.ravel()), poses, self._steps
+            )
             jacobian, errors = sparse.vstack([jacobian, of_steps]), np.r_[errors, step_errors]
             sigmas = np.r_[sigmas, self._step_sizes * self.sigmas]
         sizes = np.mean(errors.reshape(-1, 2, 3) ** 2, axis=2) / sigmas**2
         weights = np.repeat(1 / sigmas / np.sqrt(1 + sizes / ROBUST_SIGMAS**2), 3)
         return sparse.csr_matrix(sparse.diags(weights) @ jacobian), errors.ravel() * weights
 
-    def learn(self, jacobian: sparse.csr_matrix, errors: np.ndarray, solve: Callable[[np.ndarray], np.ndarray]) -> None:
+    def learn(
+        self,
+        jacobian: sparse.csr_matrix,
+        errors: np.ndarray,
+        solve: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
         """Rescale the sigmas so that the errors are as large as their degrees of freedom expect."""
         # Random probes estimate how much of each error the solution absorbed (Hutchinson's trace).
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(errors), PROBES))
         absorbed = np.mean(probes * (jacobian @ solve(jacobian.T @ probes)), axis=1)
-        spare, squares = (x.reshape(-1, 2, 3)[self._learned].sum(axis=(0, 2)) for x in (1 - absorbed, errors**2))
-        self.sigmas = np.maximum(self.sigmas * np.sqrt((squares + 1) / (np.maximum(spare, 0) + 1)), self._least)
+        spare, squares = (
+            x.reshape(-1, 2, 3)[self._learned].sum(axis=(0, 2)) for x in (1 - absorbed, errors**2)
+        )
+        self.sigmas = np.maximum(
+            self.sigmas * np.sqrt((squares + 1) / (np.maximum(spare, 0) + 1)), self._least
+        )

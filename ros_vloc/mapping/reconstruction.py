@@ -14,7 +14,13 @@ from ros_vloc.mapping import pairs as choose
 from ros_vloc.mapping.adjustment import Adjusted, adjust
 from ros_vloc.mapping.loops import MIN_LOOPS, close_loops, measure_links
 from ros_vloc.mapping.matching import Pair, match_freely, match_guided
-from ros_vloc.mapping.pose_check import MAX_DEGREES, check_depths, check_landmarks, check_poses, disagreement
+from ros_vloc.mapping.pose_check import (
+    MAX_DEGREES,
+    check_depths,
+    check_landmarks,
+    check_poses,
+    disagreement,
+)
 from ros_vloc.mapping.priors import PLACE_SIGMAS, Prior
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.tracks import Residuals
@@ -35,8 +41,12 @@ def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -
     scene = Scene(keyframes)
     signatures, arrays = index_images(lambda index: keyframes[index].features, len(keyframes))
 
-    def match(couples: Iterable[choose.Couple], task: str, how: Callable[..., Pair | None]) -> list[Pair]:
-        found = in_parallel(lambda couple: how(*couple, kind.least_similarity), progress(sorted(couples), task))
+    def match(
+        couples: Iterable[choose.Couple], task: str, how: Callable[..., Pair | None]
+    ) -> list[Pair]:
+        found = in_parallel(
+            lambda couple: how(*couple, kind.least_similarity), progress(sorted(couples), task)
+        )
         return [pair for pair in found if pair]
 
     consecutive = choose.consecutive(scene)
@@ -46,21 +56,37 @@ def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -
     tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)
 
     index = SignatureIndex.of(arrays, signatures, kind.descriptor_length)
-    revisits = (choose.alike(index, signatures, consecutive) | choose.nearest(scene.given)) - consecutive
-    jumps = [p for p in pairs if disagreement(scene, p, scene.given.between(p.first, p.second)) > MAX_DEGREES / 2]
-    links = measure_links(scene, tracks, match(revisits, "finding loops", partial(match_freely, scene)) + jumps)
+    revisits = (
+        choose.alike(index, signatures, consecutive) | choose.nearest(scene.given)
+    ) - consecutive
+    jumps = [
+        p
+        for p in pairs
+        if disagreement(scene, p, scene.given.between(p.first, p.second)) > MAX_DEGREES / 2
+    ]
+    links = measure_links(
+        scene, tracks, match(revisits, "finding loops", partial(match_freely, scene)) + jumps
+    )
     loops = sum(not link.agrees for link in links)
     drifts = loops >= max(MIN_LOOPS, len(links) / 8)
-    import os
-    if 'V' in os.environ: print('links',len(links),loops,len(revisits),len(jumps))
     poses, prior = close_loops(scene, links) if drifts else scene.given, Prior(scene, drifts)
-    pairs += [link.pair for link in links if (drifts or link.agrees) and choose.couple(link.pair) not in consecutive]
+    pairs += [
+        link.pair
+        for link in links
+        if (drifts or link.agrees) and choose.couple(link.pair) not in consecutive
+    ]
     state = Adjusted(poses, triangulate(scene, poses, pairs, ROUGH_PIXELS), pixel_sigma=2.0)
     state = adjust(scene, state, prior, progress(range(10 if drifts else 5), "adjusting"))
 
-    couples = consecutive | {choose.couple(pair) for pair in pairs} | choose.overlapping(scene, state.poses, state.tracks)
+    couples = (
+        consecutive
+        | {choose.couple(pair) for pair in pairs}
+        | choose.overlapping(scene, state.poses, state.tracks)
+    )
     pairs = match(couples, "matching", partial(match_guided, scene, state.poses))
-    state = Adjusted(state.poses, triangulate(scene, state.poses, pairs, FINE_PIXELS), state.pixel_sigma)
+    state = Adjusted(
+        state.poses, triangulate(scene, state.poses, pairs, FINE_PIXELS), state.pixel_sigma
+    )
     state = adjust(scene, state, prior, progress(range(8 if drifts else 3), "adjusting again"))
     tracks = from_depth(scene, state.poses, prune(scene, state.poses, state.tracks, FINE_PIXELS))
     check_landmarks(scene, tracks, bool(pairs))

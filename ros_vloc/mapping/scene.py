@@ -29,7 +29,9 @@ class Poses:
 
     @staticmethod
     def of(poses: list[Pose]) -> Poses:
-        return Poses(np.array([p.rotation for p in poses]), np.array([p.translation for p in poses]))
+        return Poses(
+            np.array([p.rotation for p in poses]), np.array([p.translation for p in poses])
+        )
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -49,7 +51,9 @@ class Poses:
         """As `Pose.step_to`, for each."""
         if not len(self):
             return np.empty((0, 6))
-        turns = Rotation.from_matrix(other.rotations @ self.rotations.transpose(0, 2, 1)).as_rotvec()
+        turns = Rotation.from_matrix(
+            other.rotations @ self.rotations.transpose(0, 2, 1)
+        ).as_rotvec()
         return np.asarray(np.c_[other.positions - self.positions, turns])
 
     def between(self, first: int, second: int) -> Pose:
@@ -62,7 +66,16 @@ class Scene:
 
     def __init__(self, keyframes: Keyframes) -> None:
         self.keyframes = keyframes
-        rays, sizes, depths, poses, labels, stamps, anchored, self.cameras = [], [], [], [], [], [], [], []
+        rays, sizes, depths, poses, labels, stamps, anchored, self.cameras = (
+            [],
+            [],
+            [],
+            [],
+            [],
+            [],
+            [],
+            [],
+        )
         for keyframe in keyframes:
             # A ray at the very edge of the lens model may be lost to rounding; no match will fit it.
             rays.append(np.nan_to_num(keyframe.rays, nan=1e3))
@@ -88,7 +101,9 @@ class Scene:
         self.steps = np.flatnonzero(np.diff(self._recordings) == 0)[:, None] + np.arange(2)
         self._travelled = np.zeros(len(self))
         for run in self.runs:
-            self._travelled[run[1:]] = np.linalg.norm(np.diff(self.given.positions[run], axis=0), axis=1).cumsum()
+            self._travelled[run[1:]] = np.linalg.norm(
+                np.diff(self.given.positions[run], axis=0), axis=1
+            ).cumsum()
 
     def __len__(self) -> int:
         return len(self.given)

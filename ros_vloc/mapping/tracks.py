@@ -70,7 +70,9 @@ class Residuals:
         self._scales = np.empty((len(owners), 3))
         self._scales[:, :2] = 1 / (pixel_sigma * scene.pixel_sizes[tracks.keypoints, None])
         self._scales[:, 2] = (measured > 0) / (depth_sigmas(measured) + 1e-9)
-        errors = np.c_[dehomogenise(self.local) - scene.rays[tracks.keypoints], self.local[:, 2] - measured]
+        errors = np.c_[
+            dehomogenise(self.local) - scene.rays[tracks.keypoints], self.local[:, 2] - measured
+        ]
         self.values = errors * self._scales
         self.ray_errors = np.hypot(self.values[:, 0], self.values[:, 1])
 
@@ -88,7 +90,9 @@ class Residuals:
         return np.concatenate([-of_point, of_point @ skew(self.offsets)], axis=2)
 
 
-def point_system(tracks: Tracks, errors: np.ndarray, of_point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def point_system(
+    tracks: Tracks, errors: np.ndarray, of_point: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each landmark's covariance and gradient, with the poses held still."""
     information = tracks.sum(of_point.transpose(0, 2, 1) @ of_point)
     floor = 1e-7 * np.trace(information, axis1=1, axis2=2) + 1e-9

@@ -13,11 +13,11 @@ from ros_vloc.geometry.camera import homogeneous
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Residuals, Tracks, point_system
-import os
+
 HYPOTHESES = 3
 ROUNDS = 5
 #: A landmark's largest sigma, for one pixel of noise, as a share of its distance.
-MAX_RELATIVE_SIGMA = float(os.environ.get("MRS", 0.25))
+MAX_RELATIVE_SIGMA = 0.25
 
 
 def triangulate(scene: Scene, poses: Poses, pairs: Sequence[Pair], pixels: float) -> Tracks:
@@ -37,13 +37,18 @@ def triangulate(scene: Scene, poses: Poses, pairs: Sequence[Pair], pixels: float
 def from_depth(scene: Scene, poses: Poses, tracks: Tracks) -> Tracks:
     """Add a landmark for each keypoint that has a depth and no match."""
     lone = np.flatnonzero((tracks.landmark_of(scene) < 0) & (scene.depths > 0))
-    points = poses.positions[scene.owners[lone]] + _directions(scene, poses, lone) * scene.depths[lone, None]
+    points = (
+        poses.positions[scene.owners[lone]]
+        + _directions(scene, poses, lone) * scene.depths[lone, None]
+    )
     return tracks.joined(Tracks(points, lone, np.arange(len(lone))))
 
 
 def refine_points(scene: Scene, poses: Poses, tracks: Tracks, iterations: int = 3) -> Tracks:
     for _ in range(iterations):
-        covariances, gradients = point_system(tracks, *Residuals(scene, poses, tracks, 1.0).weighted())
+        covariances, gradients = point_system(
+            tracks, *Residuals(scene, poses, tracks, 1.0).weighted()
+        )
         tracks = tracks.with_points(tracks.points - np.einsum("nij,nj->ni", covariances, gradients))
     return tracks
 
@@ -76,7 +81,10 @@ def _agree_on_depth(scene: Scene, poses: Poses, matches: np.ndarray, pixels: flo
     bearings = directions / np.linalg.norm(directions, axis=1, keepdims=True)
     baselines = poses.positions[scene.owners[partner]] - poses.positions[scene.owners[own]]
     # Seen from the partner, the own ray's point is off by `turn - inverse_depth * lever`.
-    turn, lever = np.cross(directions[own], bearings[partner]), np.cross(baselines, bearings[partner])
+    turn, lever = (
+        np.cross(directions[own], bearings[partner]),
+        np.cross(baselines, bearings[partner]),
+    )
     leverage = np.einsum("ij,ij->i", lever, lever) + 1e-18
     inverse_depths = np.einsum("ij,ij->i", turn, lever) / leverage
     tolerance = pixels * scene.pixel_sizes[partner] / np.sqrt(leverage)
@@ -88,11 +96,15 @@ def _agree_on_depth(scene: Scene, poses: Poses, matches: np.ndarray, pixels: flo
     ends = np.cumsum(totals := np.bincount(own, say))
     middles = np.minimum(np.searchsorted(running, ends - totals / 2), len(order) - 1)
     chosen = order[middles[own]]
-    agrees = np.abs(inverse_depths - inverse_depths[chosen]) < np.hypot(tolerance, tolerance[chosen])
+    agrees = np.abs(inverse_depths - inverse_depths[chosen]) < np.hypot(
+        tolerance, tolerance[chosen]
+    )
     return np.asarray(agrees.reshape(2, -1).all(axis=0))
 
 
-def _intersections(scene: Scene, poses: Poses, matches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _intersections(
+    scene: Scene, poses: Poses, matches: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """A point on each match's first ray, by its depth or its partner; and how much to trust it."""
     a, b = (_directions(scene, poses, matches[:, side]) for side in (0, 1))
     origins = poses.positions[scene.owners[matches[:, 0]]]
@@ -125,5 +137,7 @@ def _consensus(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -
 
     errors = Residuals(scene, poses, tracks, 1.0).ray_errors
     # A keyframe sees a landmark once at most.
-    single = best_of_each(tracks.landmarks.astype(np.int64) * len(scene) + scene.owners[tracks.keypoints], -errors)
+    single = best_of_each(
+        tracks.landmarks.astype(np.int64) * len(scene) + scene.owners[tracks.keypoints], -errors
+    )
     return tracks.keep(single[errors[single] < 2 * pixels])

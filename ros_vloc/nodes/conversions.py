@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from geometry_msgs.msg import Point, PoseWithCovariance, Quaternion, Transform, TransformStamped, Vector3
+from geometry_msgs.msg import (
+    Point,
+    PoseWithCovariance,
+    Quaternion,
+    Transform,
+    TransformStamped,
+    Vector3,
+)
 from geometry_msgs.msg import Pose as PoseMessage
 from std_msgs.msg import Header
 
@@ -26,11 +33,15 @@ def vector(values: np.ndarray, kind: Any = Vector3) -> Any:
 
 def pose_message(pose: Pose) -> Any:
     values = pose.values()
-    return PoseMessage(position=vector(values[:3], Point), orientation=vector(values[3:], Quaternion))
+    return PoseMessage(
+        position=vector(values[:3], Point), orientation=vector(values[3:], Quaternion)
+    )
 
 
 def pose_with_covariance(pose: Pose, covariance: np.ndarray) -> Any:
-    return PoseWithCovariance(pose=pose_message(pose), covariance=((covariance + covariance.T) / 2).ravel())
+    return PoseWithCovariance(
+        pose=pose_message(pose), covariance=((covariance + covariance.T) / 2).ravel()
+    )
 
 
 def transform_message(stamp: int, parent: str, child: str, parent_from_child: Pose) -> Any:
@@ -39,7 +50,9 @@ def transform_message(stamp: int, parent: str, child: str, parent_from_child: Po
     return TransformStamped(header=header(stamp, parent), child_frame_id=child, transform=transform)
 
 
-def diagnostics(node: Any, level: bytes, summary: str, problems: Sequence[str], values: Mapping[str, object]) -> Any:
+def diagnostics(
+    node: Any, level: bytes, summary: str, problems: Sequence[str], values: Mapping[str, object]
+) -> Any:
     """Any problem makes the status a warning at least, and shows in its message."""
     status = DiagnosticStatus(
         level=max(level, DiagnosticStatus.WARN) if problems else level,

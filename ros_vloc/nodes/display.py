@@ -46,7 +46,9 @@ class Display:
                 self._trail.append((frame.stamp, pose))
         if self._matches.get_subscription_count():
             picture = draw_matches(frame.image, result)
-            message = Image(header=header(frame.stamp, self._frame), encoding="bgr8", step=picture.strides[0])
+            message = Image(
+                header=header(frame.stamp, self._frame), encoding="bgr8", step=picture.strides[0]
+            )
             message.height, message.width = picture.shape[:2]
             message.data = array.array("B", picture.tobytes())
             self._matches.publish(message)
@@ -55,19 +57,36 @@ class Display:
         head = header(now, self._frame)
         if self._has_newcomer(self._landmarks):
             points = place.points(MAX_LANDMARKS).astype("<f4")
-            fields = [PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1) for i, name in enumerate("xyz")]
-            cloud = PointCloud2(header=head, height=1, width=len(points), fields=fields, is_dense=True)
-            cloud.point_step, cloud.row_step, cloud.data = 12, points.nbytes, array.array("B", points.tobytes())
+            fields = [
+                PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1)
+                for i, name in enumerate("xyz")
+            ]
+            cloud = PointCloud2(
+                header=head, height=1, width=len(points), fields=fields, is_dense=True
+            )
+            cloud.point_step, cloud.row_step, cloud.data = (
+                12,
+                points.nbytes,
+                array.array("B", points.tobytes()),
+            )
             self._landmarks.publish(cloud)
         if self._has_newcomer(self._keyframes):
             # Arrows point along x, and a camera looks along z.
             chosen = np.arange(0, len(place), -(-len(place) // MAX_KEYFRAMES))
-            poses = [pose_message(place.pose(index) @ BODY_FROM_OPTICAL.inverse()) for index in chosen]
+            poses = [
+                pose_message(place.pose(index) @ BODY_FROM_OPTICAL.inverse()) for index in chosen
+            ]
             self._keyframes.publish(PoseArray(header=head, poses=poses))
         if self._path.get_subscription_count():
-            trail = [PoseStamped(header=header(stamp, self._frame), pose=pose_message(pose)) for stamp, pose in list(self._trail)]
+            trail = [
+                PoseStamped(header=header(stamp, self._frame), pose=pose_message(pose))
+                for stamp, pose in list(self._trail)
+            ]
             self._path.publish(Path(header=head, poses=trail))
 
     def _has_newcomer(self, publisher: Any) -> bool:
-        before, self._audiences[publisher] = self._audiences.get(publisher, 0), publisher.get_subscription_count()
+        before, self._audiences[publisher] = (
+            self._audiences.get(publisher, 0),
+            publisher.get_subscription_count(),
+        )
         return self._audiences[publisher] > before

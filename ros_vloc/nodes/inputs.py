@@ -42,9 +42,17 @@ def steady_timer(node: Node, period: float, callback: Callable[[], None]) -> Any
 def declare_cameras(node: Node, names: tuple[str, ...]) -> dict[str, CameraSettings]:
     """Each camera's settings, by the prefix of its topics."""
     common = declare(node, CameraSettings)
-    if len(names) > MAX_CAMERAS or len(set(names)) < len(names) or not all(map(str.isidentifier, names)):
-        raise VlocError(f"cameras must be at most {MAX_CAMERAS} distinct names, such as left and right")
-    return {f"{name}/": declare(node, CameraSettings, f"{name}.", common) for name in names} or {"": common}
+    if (
+        len(names) > MAX_CAMERAS
+        or len(set(names)) < len(names)
+        or not all(map(str.isidentifier, names))
+    ):
+        raise VlocError(
+            f"cameras must be at most {MAX_CAMERAS} distinct names, such as left and right"
+        )
+    return {f"{name}/": declare(node, CameraSettings, f"{name}.", common) for name in names} or {
+        "": common
+    }
 
 
 class Inputs:
@@ -67,7 +75,10 @@ class Inputs:
         self.lock = threading.RLock()
         self._needed: list[FittedSubscription] = []
         self._others: list[FittedSubscription] = []
-        inputs = [self._camera(prefix, settings, depth, 30 if every_frame else 1) for prefix, settings in cameras.items()]
+        inputs = [
+            self._camera(prefix, settings, depth, 30 if every_frame else 1)
+            for prefix, settings in cameras.items()
+        ]
         self.synchroniser = Synchroniser(inputs, frames, wants_poses=bool(pose_source))
         #: The newest stamp, and the node's clock when it came.
         self._newest = self._received = 0
@@ -77,7 +88,11 @@ class Inputs:
         latched = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         node.create_subscription(TFMessage, "/tf_static", partial(self._tf, static=True), latched)
         if pose_source in ("pose", "odom"):
-            kinds = (Odometry,) if pose_source == "odom" else (PoseStamped, PoseWithCovarianceStamped, Odometry)
+            kinds = (
+                (Odometry,)
+                if pose_source == "odom"
+                else (PoseStamped, PoseWithCovarianceStamped, Odometry)
+            )
             self._needed.append(FittedSubscription(node, pose_source, kinds, self._pose, 100))
             self.synchroniser.poses = Trajectory(self._needed[-1].name)
         elif not pose_source and frames.odom_frame:
@@ -111,20 +126,41 @@ class Inputs:
                 f"stamps on {camera.topic} are {abs(skew) / SECOND:.2f} s {'behind' if skew > 0 else 'ahead of'} "
                 "this node's clock; synchronise the clocks, or set use_sim_time for a bag"
             )
-        parent = {"": self._frames.base_frame, "tf": self._frames.map_frame}.get(self._pose_source, self.synchroniser.posed_frame)
+        parent = {"": self._frames.base_frame, "tf": self._frames.map_frame}.get(
+            self._pose_source, self.synchroniser.posed_frame
+        )
         if not self.synchroniser.tree.connects(parent, camera.optical_frame):
             yield f"TF has no transform from {parent} to {camera.optical_frame or 'the image, whose frame_id is empty'}"
 
-    def _camera(self, prefix: str, settings: CameraSettings, depth: bool, queue: int) -> CameraInput:
+    def _camera(
+        self, prefix: str, settings: CameraSettings, depth: bool, queue: int
+    ) -> CameraInput:
         node, pictures = self._node, (Image, CompressedImage)
         check_mask(settings.mask)
-        camera = CameraInput(*(node.resolve_topic_name(prefix + name) for name in ("image", "camera_info")), settings)
-        self._needed.append(FittedSubscription(node, f"{prefix}image", pictures, partial(self._image, camera), queue, ["compressed"]))
+        camera = CameraInput(
+            *(node.resolve_topic_name(prefix + name) for name in ("image", "camera_info")), settings
+        )
+        self._needed.append(
+            FittedSubscription(
+                node,
+                f"{prefix}image",
+                pictures,
+                partial(self._image, camera),
+                queue,
+                ["compressed"],
+            )
+        )
         if not settings.calibration:
-            self._others.append(FittedSubscription(node, f"{prefix}camera_info", (CameraInfo,), camera.add_info, 1))
+            self._others.append(
+                FittedSubscription(node, f"{prefix}camera_info", (CameraInfo,), camera.add_info, 1)
+            )
         if depth:
             add = partial(self._locked, camera.add_depth)
-            self._others.append(FittedSubscription(node, f"{prefix}depth", pictures, add, queue, ["compressedDepth"]))
+            self._others.append(
+                FittedSubscription(
+                    node, f"{prefix}depth", pictures, add, queue, ["compressedDepth"]
+                )
+            )
         return camera
 
     def _refit(self) -> None:
@@ -167,7 +203,10 @@ class Inputs:
 
     def _odometry(self, message: Any) -> None:
         with self.lock:
-            if not self._odom_in_tf and frame_name(message.header.frame_id) == self._frames.odom_frame:
+            if (
+                not self._odom_in_tf
+                and frame_name(message.header.frame_id) == self._frames.odom_frame
+            ):
                 self.synchroniser.add_transform(message)
                 self._on_motion()
 

@@ -44,9 +44,24 @@ class MapperNode(Node):  # type: ignore[misc]
         self._finished, self._dropped, self._write_fault = False, 0, ""
         self._problem_log = ProblemLog()
         source = "" if settings.extend else settings.pose_source
-        self._inputs = Inputs(self, cameras, frames, self._image, self._release, source, mapping.depth, every_frame=True)
+        self._inputs = Inputs(
+            self,
+            cameras,
+            frames,
+            self._image,
+            self._release,
+            source,
+            mapping.depth,
+            every_frame=True,
+        )
         recording = time.strftime("live-%Y%m%d-%H%M%S")
-        self._builder = MapBuilder(settings.map, recording, mapping, runtime, extend=settings.map if settings.extend else None)
+        self._builder = MapBuilder(
+            settings.map,
+            recording,
+            mapping,
+            runtime,
+            extend=settings.map if settings.extend else None,
+        )
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self.create_service(Trigger, "~/save", self._save)
         steady_timer(self, 1.0, self._report)
@@ -120,17 +135,28 @@ class MapperNode(Node):  # type: ignore[misc]
 
     def _save(self, _request: Any, response: Any) -> Any:
         try:
-            response.message = f"{self._builder.path} is already finished" if self._finished else self._finish()
+            response.message = (
+                f"{self._builder.path} is already finished" if self._finished else self._finish()
+            )
             response.success = True
         except VlocError as error:
             response.message = f"{error}. Still mapping"
         return response
 
     def _report(self) -> None:
-        problems = [] if self._finished else [*filter(None, [self._write_fault]), *self._inputs.problems()]
+        problems = (
+            [] if self._finished else [*filter(None, [self._write_fault]), *self._inputs.problems()]
+        )
         state = "finished" if self._finished else "mapping"
-        values = {"state": state, "keyframes": self._builder.keyframes, "dropped frames": self._dropped}
-        values |= {f"frames {verdict.value}": count for verdict, count in dict(self._builder.skipped).items()}
+        values = {
+            "state": state,
+            "keyframes": self._builder.keyframes,
+            "dropped frames": self._dropped,
+        }
+        values |= {
+            f"frames {verdict.value}": count
+            for verdict, count in dict(self._builder.skipped).items()
+        }
         level = DiagnosticStatus.ERROR if self._write_fault else DiagnosticStatus.OK
         self._diagnostics.publish(diagnostics(self, level, state, problems, values))
         self._problem_log.update(problems)

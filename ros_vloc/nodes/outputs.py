@@ -44,7 +44,8 @@ class Outputs:
         self._last_fix, self._last_fix_resets = frame.stamp, resets
         map_from_base, covariance = fix.of_base(frame.base_from_camera)
         message = PoseWithCovarianceStamped(
-            header=header(frame.stamp, self._frames.map_frame), pose=pose_with_covariance(map_from_base, covariance)
+            header=header(frame.stamp, self._frames.map_frame),
+            pose=pose_with_covariance(map_from_base, covariance),
         )
         if self._px4:
             self._px4.publish(frame.stamp, map_from_base, covariance, resets)
@@ -59,13 +60,21 @@ class Outputs:
         map_from_odom = self._correction.step(belief, resets)
         if map_from_odom and now != self._last_broadcast:
             self._last_broadcast = now
-            self._transform(now + round(self._settings.transform_tolerance * SECOND), self._frames.odom_frame, map_from_odom)
+            self._transform(
+                now + round(self._settings.transform_tolerance * SECOND),
+                self._frames.odom_frame,
+                map_from_odom,
+            )
 
     def odometry(self, belief: Belief | None, resets: int) -> None:
         """The base at an odometry sample, where TF says that it is."""
         if belief and belief.odom_from_base and self._correction.is_current(resets):
             assert self._correction.map_from_odom
-            self._publish_odometry(replace(belief, map_from_base=self._correction.map_from_odom @ belief.odom_from_base))
+            self._publish_odometry(
+                replace(
+                    belief, map_from_base=self._correction.map_from_odom @ belief.odom_from_base
+                )
+            )
 
     def without_odometry(self, belief: Belief, root: str, base_from_root: Pose) -> None:
         """With no odom frame, the map is joined to the top of the robot's own tree."""
@@ -74,7 +83,13 @@ class Outputs:
 
     def _transform(self, stamp: int, child: str, map_from_child: Pose) -> None:
         if self._tf:
-            self._tf.publish(TFMessage(transforms=[transform_message(stamp, self._frames.map_frame, child, map_from_child)]))
+            self._tf.publish(
+                TFMessage(
+                    transforms=[
+                        transform_message(stamp, self._frames.map_frame, child, map_from_child)
+                    ]
+                )
+            )
 
     def _publish_odometry(self, belief: Belief) -> None:
         previous, self._previous = self._previous, belief
@@ -83,7 +98,9 @@ class Outputs:
         rates = np.zeros(6)
         if previous and 0 < belief.stamp - previous.stamp < SECOND:
             before, after = (x.odom_from_base or x.map_from_base for x in (previous, belief))
-            rates = Pose().step_to(before.inverse() @ after) * SECOND / (belief.stamp - previous.stamp)
+            rates = (
+                Pose().step_to(before.inverse() @ after) * SECOND / (belief.stamp - previous.stamp)
+            )
         twist = Twist(linear=vector(rates[:3]), angular=vector(rates[3:]))
         self._odometry.publish(
             Odometry(

@@ -26,7 +26,9 @@ def declare(node: Node, kind: type[S], prefix: str = "", defaults: S | None = No
             dynamic_typing=True,
         )
         is_list = isinstance(default, tuple)
-        value = node.declare_parameter(prefix + field.name, "" if is_list else default, descriptor).value
+        value = node.declare_parameter(
+            prefix + field.name, "" if is_list else default, descriptor
+        ).value
         if is_list and isinstance(value, str):
             value = value.replace(",", " ").split()
         values[field.name] = tuple(value) if isinstance(value, list) else value
@@ -36,5 +38,7 @@ def declare(node: Node, kind: type[S], prefix: str = "", defaults: S | None = No
 def refuse_unknown(node: Node) -> None:
     """A misspelt parameter would otherwise leave its default silently in force."""
     given = node._parameter_overrides  # rclpy offers no public view of them
-    if unknown := [name for name in given if not node.has_parameter(name) and not name.startswith(_RCLPY_OWN)]:
+    if unknown := [
+        name for name in given if not node.has_parameter(name) and not name.startswith(_RCLPY_OWN)
+    ]:
         raise VlocError(f"unknown parameter {', '.join(sorted(unknown))}; see the files in config/")

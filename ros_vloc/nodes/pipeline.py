@@ -22,7 +22,12 @@ from ros_vloc.nodes.inputs import Inputs
 from ros_vloc.nodes.newest import Newest
 from ros_vloc.nodes.outputs import Outputs
 from ros_vloc.nodes.run import Worker
-from ros_vloc.settings import CameraSettings, FrameSettings, LocalizationSettings, RelocalizerSettings
+from ros_vloc.settings import (
+    CameraSettings,
+    FrameSettings,
+    LocalizationSettings,
+    RelocalizerSettings,
+)
 from ros_vloc.sources.camera_input import CameraInput
 
 #: Odometry older than this no longer says where the robot is.
@@ -49,7 +54,10 @@ class Pipeline:
         self._first_image: float | None = None
         self._last_odometry = self._resets = 0
         self._newest = Newest(settings.max_rate)
-        self._outputs, self._display = Outputs(node, settings, frames), Display(node, frames.map_frame)
+        self._outputs, self._display = (
+            Outputs(node, settings, frames),
+            Display(node, frames.map_frame),
+        )
         self._inputs = Inputs(node, cameras, frames, self._image, self._motion)
         self.worker = Worker(self._step)
 
@@ -58,7 +66,9 @@ class Pipeline:
         with self._inputs.lock:
             # Autopilots must see the change of map as a reset.
             resets = self._navigator.estimator.resets if self._navigator else self._resets
-            self._navigator = Navigator(localizer, self._localization, self._inputs.lock) if localizer else None
+            self._navigator = (
+                Navigator(localizer, self._localization, self._inputs.lock) if localizer else None
+            )
             self._resets, self._resting, self.tally = resets, False, Tally()
             if self._navigator:
                 self._navigator.estimator.resets = resets
@@ -99,12 +109,16 @@ class Pipeline:
             problems, (stamp, odom_from_base) = self._inputs.problems(), self._latest_odometry()
             link = f"{self._frames.odom_frame} -> {self._frames.base_frame}"
             if odom_from_base and abs(lag := self._inputs.now() - stamp) > ODOMETRY_TIMEOUT:
-                problems.append(f"the transform {link} is {abs(lag) / SECOND:.2f} s {'behind' if lag > 0 else 'ahead of'} the images")
+                problems.append(
+                    f"the transform {link} is {abs(lag) / SECOND:.2f} s {'behind' if lag > 0 else 'ahead of'} the images"
+                )
             return problems
 
     def values(self) -> dict[str, object]:
         with self._inputs.lock:
-            values: dict[str, object] = {"odometry": "yes" if self._has_odometry() else "none in TF"}
+            values: dict[str, object] = {
+                "odometry": "yes" if self._has_odometry() else "none in TF"
+            }
             if self._navigator:
                 localizer = self._navigator.localizer
                 values |= {"map": localizer.map.path, "runtime": localizer.method.runtime}
@@ -115,18 +129,26 @@ class Pipeline:
             self._display.update(navigator.localizer.map, self._inputs.now())
 
     def _has_odometry(self) -> bool:
-        return self._inputs.synchroniser.tree.connects(self._frames.odom_frame, self._frames.base_frame)
+        return self._inputs.synchroniser.tree.connects(
+            self._frames.odom_frame, self._frames.base_frame
+        )
 
     def _latest_odometry(self) -> tuple[int, Pose | None]:
         try:
-            stamp, pose = self._inputs.synchroniser.tree.latest(self._frames.odom_frame, self._frames.base_frame)
+            stamp, pose = self._inputs.synchroniser.tree.latest(
+                self._frames.odom_frame, self._frames.base_frame
+            )
         except TransformError:
             return 0, None
         return stamp or self._inputs.now(), pose  # a static transform holds at any time
 
     def _image(self, camera: CameraInput, message: Any) -> None:
         self._first_image = self._first_image or time.monotonic()
-        if (arrival := self._inputs.synchroniser.admit(camera, message)) and self.active and not self._resting:
+        if (
+            (arrival := self._inputs.synchroniser.admit(camera, message))
+            and self.active
+            and not self._resting
+        ):
             self._newest.put(arrival)
 
     def _motion(self) -> None:
@@ -146,7 +168,9 @@ class Pipeline:
                 if arrival is None or navigator is None or self._resting:
                     return
                 # A pose of the wrong frame would be a wrong pose, so the camera's mount is a must.
-                if not synchroniser.tree.connects(self._frames.base_frame, arrival.camera.optical_frame):
+                if not synchroniser.tree.connects(
+                    self._frames.base_frame, arrival.camera.optical_frame
+                ):
                     return
                 decode, epoch = synchroniser.assemble(arrival, patient=False), navigator.epoch
             frame = decode()
@@ -165,7 +189,11 @@ class Pipeline:
         self._display.frame(frame, result)
 
     def _publish(self, navigator: Navigator, frame: Frame, fix: Fix) -> None:
-        estimator, tree, base = navigator.estimator, self._inputs.synchroniser.tree, self._frames.base_frame
+        estimator, tree, base = (
+            navigator.estimator,
+            self._inputs.synchroniser.tree,
+            self._frames.base_frame,
+        )
         self._outputs.fix(frame, fix, estimator.resets)
         self._resting = self._settings.on_demand
         # Claiming the base too soon would give it two parents when odometry starts.

@@ -20,21 +20,37 @@ LISTEN_SECONDS = 4.0
 
 def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
     image = request.image_topics[0] if request.image_topics else "image"
-    info = request.info_topic or "/".join([*image.removesuffix("/compressed").split("/")[:-1], "camera_info"])
+    info = request.info_topic or "/".join(
+        [*image.removesuffix("/compressed").split("/")[:-1], "camera_info"]
+    )
     context, usable = rclpy.Context(), []
 
     def on_image(camera: CameraInput, message: Any) -> None:
         try:
             if arrival := inputs.synchroniser.admit(camera, message):
-                usable.append(inputs.synchroniser.assemble(arrival, patient=False)().odom_from_base is not None)
+                usable.append(
+                    inputs.synchroniser.assemble(arrival, patient=False)().odom_from_base
+                    is not None
+                )
         except VlocError as error:
             inputs.synchroniser.faults.add(error)
 
-    arguments = ["--ros-args", "-r", f"image:={image}", "-r", f"camera_info:={info}", "-p", f"use_sim_time:={sim_time}"]
+    arguments = [
+        "--ros-args",
+        "-r",
+        f"image:={image}",
+        "-r",
+        f"camera_info:={info}",
+        "-p",
+        f"use_sim_time:={sim_time}",
+    ]
     rclpy.init(args=arguments, context=context)
     try:
         node = rclpy.create_node("vloc_doctor", context=context)
-        inputs, executor = Inputs(node, {"": request.camera}, request.frames, on_image), SingleThreadedExecutor(context=context)
+        inputs, executor = (
+            Inputs(node, {"": request.camera}, request.frames, on_image),
+            SingleThreadedExecutor(context=context),
+        )
         executor.add_node(node)
         end = time.monotonic() + LISTEN_SECONDS
         while time.monotonic() < end:
@@ -44,9 +60,19 @@ def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
             yield Finding("ok", f"{len(usable)} usable images in {LISTEN_SECONDS:.0f} s")
             link = f"{request.frames.odom_frame} -> {request.frames.base_frame}"
             if not any(usable):
-                yield Finding("note", f"no transform {link} at the images' stamps; check its clock, or do without odometry")
+                yield Finding(
+                    "note",
+                    f"no transform {link} at the images' stamps; check its clock, or do without odometry",
+                )
         else:
-            topics = [name for name, kinds in node.get_topic_names_and_types() if "Image" in kinds[0] and node.count_publishers(name)]
-            yield Finding("FAULT", f"no usable image; choose with --image: {', '.join(topics) or 'no image topic exists'}")
+            topics = [
+                name
+                for name, kinds in node.get_topic_names_and_types()
+                if "Image" in kinds[0] and node.count_publishers(name)
+            ]
+            yield Finding(
+                "FAULT",
+                f"no usable image; choose with --image: {', '.join(topics) or 'no image topic exists'}",
+            )
     finally:
         rclpy.try_shutdown(context=context)

@@ -21,9 +21,13 @@ class Px4Output:
         try:
             from px4_msgs.msg import VehicleOdometry
         except ImportError as error:
-            raise VlocError("the parameter `px4` needs px4_msgs, built for your PX4's version") from error
+            raise VlocError(
+                "the parameter `px4` needs px4_msgs, built for your PX4's version"
+            ) from error
         self._node, self._kind = node, VehicleOdometry
-        self._frame = VehicleOdometry.POSE_FRAME_NED if north_aligned else VehicleOdometry.POSE_FRAME_FRD
+        self._frame = (
+            VehicleOdometry.POSE_FRAME_NED if north_aligned else VehicleOdometry.POSE_FRAME_FRD
+        )
         self._world_from_map = _NED_FROM_ENU if north_aligned else _FRD_FROM_FLU
         qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
         self._publisher = node.create_publisher(VehicleOdometry, TOPIC, qos)

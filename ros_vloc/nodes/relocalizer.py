@@ -21,7 +21,12 @@ from ros_vloc.nodes.parameters import declare, refuse_unknown
 from ros_vloc.nodes.pipeline import Pipeline
 from ros_vloc.nodes.problem_log import ProblemLog
 from ros_vloc.nodes.run import run
-from ros_vloc.settings import FrameSettings, LocalizationSettings, RelocalizerSettings, RuntimeSettings
+from ros_vloc.settings import (
+    FrameSettings,
+    LocalizationSettings,
+    RelocalizerSettings,
+    RuntimeSettings,
+)
 from ros_vloc.sources.messages import frame_name, pose_of
 from ros_vloc.store.reader import Map
 
@@ -34,8 +39,14 @@ _LEVELS = {State.TRACKING: DiagnosticStatus.OK, State.LOST: DiagnosticStatus.ERR
 class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(NAME, **options)
-        settings, localization = declare(self, RelocalizerSettings), declare(self, LocalizationSettings)
-        self._frames, self._runtime = declare(self, FrameSettings), declare(self, RuntimeSettings).runtime
+        settings, localization = (
+            declare(self, RelocalizerSettings),
+            declare(self, LocalizationSettings),
+        )
+        self._frames, self._runtime = (
+            declare(self, FrameSettings),
+            declare(self, RuntimeSettings).runtime,
+        )
         cameras = declare_cameras(self, settings.cameras)
         refuse_unknown(self)
         self._failure: VlocError | None = None
@@ -93,7 +104,9 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
             raise VlocError("set the parameter `map` to a map's file")
         place = Map(path)
         localizer = Localizer(place, self._runtime)
-        localizer.prepare(place.placed(0).camera)  # most likely the camera that frames will come from
+        localizer.prepare(
+            place.placed(0).camera
+        )  # most likely the camera that frames will come from
         self._pipeline.use(localizer)
         self._failure = None
         log.info("loaded %s: %d keyframes", place.path, len(place))
@@ -135,11 +148,15 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
     def _report(self) -> None:
         state, tally = self._state or State.SEARCHING, self._pipeline.tally
         problems = [str(self._failure)] if self._failure else self._pipeline.problems()
-        summary = state.value if self._pipeline.active else f"{state.value} (the node is not active)"
+        summary = (
+            state.value if self._pipeline.active else f"{state.value} (the node is not active)"
+        )
         if state is not State.TRACKING and isinstance(tally.last, Refusal):
             summary += f": {tally.last.reason.value}"
         values = {"state": state.value, **self._pipeline.values()}
-        self._diagnostics.publish(diagnostics(self, _LEVELS.get(state, DiagnosticStatus.WARN), summary, problems, values))
+        self._diagnostics.publish(
+            diagnostics(self, _LEVELS.get(state, DiagnosticStatus.WARN), summary, problems, values)
+        )
         self._problem_log.update(problems)
         self._pipeline.show()
 

@@ -31,7 +31,10 @@ SETTLE = 2.0
 
 class ReplayNode(Node):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
-        if os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") != "LOCALHOST" and os.environ.get("ROS_LOCALHOST_ONLY") != "1":
+        if (
+            os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") != "LOCALHOST"
+            and os.environ.get("ROS_LOCALHOST_ONLY") != "1"
+        ):
             raise VlocError(
                 "a replay must not reach a real robot: use replay.launch.xml, or set "
                 "ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST and a ROS_DOMAIN_ID of its own"
@@ -43,7 +46,9 @@ class ReplayNode(Node):  # type: ignore[misc]
         if not self._settings.source:
             raise VlocError("set the parameter `source` to a bag or a folder")
         topics = (self._settings.image,) if self._settings.image != "auto" else ()
-        request = Request(topics, wants_poses=poses, wants_depth=poses, camera=camera, frames=self._frames)
+        request = Request(
+            topics, wants_poses=poses, wants_depth=poses, camera=camera, frames=self._frames
+        )
         self._source = iter(open_source(self._settings.source, request))
         self._next: Frame | None = next(self._source)
         self._outlets: dict[str, Any] = {}
@@ -61,19 +66,26 @@ class ReplayNode(Node):  # type: ignore[misc]
         self._worker.stop()
 
     def _messages(self, frame: Frame) -> list[tuple[str, Any]]:
-        return [("/clock", new("rosgraph_msgs/Clock", time_message(frame.stamp))), *messages_of(frame, self._frames)]
+        return [
+            ("/clock", new("rosgraph_msgs/Clock", time_message(frame.stamp))),
+            *messages_of(frame, self._frames),
+        ]
 
     def _outlet(self, topic: str, message: Any) -> Any:
         if topic not in self._outlets:
             package, _, name = message.__msgtype__.split("/")
             kind = getattr(importlib.import_module(f"{package}.msg"), name)
-            self._outlets[topic] = self.create_publisher(kind, topic, LATCHED if topic == "/tf_static" else 30)
+            self._outlets[topic] = self.create_publisher(
+                kind, topic, LATCHED if topic == "/tf_static" else 30
+            )
         return self._outlets[topic]
 
     def _step(self) -> None:
         if self._due is None:
             # A node announces its diagnostics only once it is ready for frames.
-            ready = self._outlets["/image"].get_subscription_count() and self.count_publishers("/diagnostics")
+            ready = self._outlets["/image"].get_subscription_count() and self.count_publishers(
+                "/diagnostics"
+            )
             self._due = time.monotonic() + SETTLE if ready else None
         wait = 0.05 if self._due is None or self._ended else self._due - time.monotonic()
         if wait > 0 or self._due is None:
@@ -82,7 +94,11 @@ class ReplayNode(Node):  # type: ignore[misc]
             for topic, message in self._messages(frame):
                 self._outlet(topic, message).publish(serialise(message))
             self._next = next(self._source, None)
-            pause = (self._next.stamp - frame.stamp) / SECOND / self._settings.speed if self._next else 0
+            pause = (
+                (self._next.stamp - frame.stamp) / SECOND / self._settings.speed
+                if self._next
+                else 0
+            )
             self._due += min(max(pause, 0), LONGEST_PAUSE) if self._next else SETTLE
         else:
             log.info("the recording has ended")

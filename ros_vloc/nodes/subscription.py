@@ -31,13 +31,21 @@ class _Offer:
 
 class FittedSubscription:
     def __init__(
-        self, node: Node, topic: str, kinds: Sequence[type], callback: Callable[[Any], None], depth: int, suffixes: Sequence[str] = ()
+        self,
+        node: Node,
+        topic: str,
+        kinds: Sequence[type],
+        callback: Callable[[Any], None],
+        depth: int,
+        suffixes: Sequence[str] = (),
     ) -> None:
         """`suffixes` name the topics below this one that will do when it has no publisher."""
         self._node, self._callback, self._depth = node, callback, depth
         self.name = node.resolve_topic_name(topic)
         self._topics = [self.name, *(f"{self.name}/{suffix}" for suffix in suffixes)]
-        self._kinds = {f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}": kind for kind in kinds}
+        self._kinds = {
+            f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}": kind for kind in kinds
+        }
         self._offer = _Offer(self.name, kinds[0])
         self._subscriptions = [self._subscribe(self._offer)]
         self._stamps: deque[int] = deque(maxlen=depth)
@@ -48,7 +56,11 @@ class FittedSubscription:
         offer = self._best_offer() or self._offer
         # The old subscription overlaps the new by one round, so that no message falls between.
         overlap = offer != self._offer and offer.kind is self._offer.kind
-        stale = self._subscriptions if offer != self._offer and not overlap else self._subscriptions[:-1]
+        stale = (
+            self._subscriptions
+            if offer != self._offer and not overlap
+            else self._subscriptions[:-1]
+        )
         for subscription in stale:
             self._node.destroy_subscription(subscription)
         self._subscriptions = self._subscriptions[len(stale) :]
@@ -75,8 +87,12 @@ class FittedSubscription:
                 self._found = _PUBLISHED
                 profiles = [info.qos_profile for info in usable]
                 reliable = all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in profiles)
-                latched = all(qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in profiles)
-                return _Offer(topic, self._kinds[usable[0].topic_type], reliable, reliable and latched)
+                latched = all(
+                    qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in profiles
+                )
+                return _Offer(
+                    topic, self._kinds[usable[0].topic_type], reliable, reliable and latched
+                )
             if everyone:
                 self._found = f"is of type {everyone[0].topic_type}, not {' or '.join(self._kinds)}"
         return None
@@ -84,8 +100,12 @@ class FittedSubscription:
     def _subscribe(self, offer: _Offer) -> Any:
         qos = QoSProfile(
             depth=self._depth,
-            reliability=ReliabilityPolicy.RELIABLE if offer.reliable else ReliabilityPolicy.BEST_EFFORT,
-            durability=DurabilityPolicy.TRANSIENT_LOCAL if offer.latched else DurabilityPolicy.VOLATILE,
+            reliability=ReliabilityPolicy.RELIABLE
+            if offer.reliable
+            else ReliabilityPolicy.BEST_EFFORT,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL
+            if offer.latched
+            else DurabilityPolicy.VOLATILE,
         )
         return self._node.create_subscription(offer.kind, offer.topic, self._receive, qos)
 

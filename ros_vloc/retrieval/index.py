@@ -32,13 +32,19 @@ def top(scores: np.ndarray, count: int) -> np.ndarray:
 def sample_descriptors(features: Callable[[int], Features], count: int) -> np.ndarray:
     """The strongest descriptors of images spread through a map, to learn words from."""
     chosen = range(0, count, -(-count // SAMPLE_IMAGES))
-    return np.concatenate([features(index).descriptors[: SAMPLE_SIZE // len(chosen)] for index in chosen])
+    return np.concatenate(
+        [features(index).descriptors[: SAMPLE_SIZE // len(chosen)] for index in chosen]
+    )
 
 
-def index_images(features: Callable[[int], Features], count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def index_images(
+    features: Callable[[int], Features], count: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Learn a vocabulary; return each image's signature, and the arrays that an index needs."""
     vocabulary = Vocabulary.learn(sample_descriptors(features, count))
-    signatures = np.array([vocabulary.signature(features(index).descriptors) for index in range(count)])
+    signatures = np.array(
+        [vocabulary.signature(features(index).descriptors) for index in range(count)]
+    )
     return signatures, vocabulary.arrays() | _learn_sketch(signatures)
 
 
@@ -50,9 +56,13 @@ def _learn_sketch(signatures: np.ndarray) -> dict[str, np.ndarray]:
 
 
 class SignatureIndex:
-    def __init__(self, vocabulary: Vocabulary, signatures: np.ndarray, sketch: np.ndarray | None = None) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, signatures: np.ndarray, sketch: np.ndarray | None = None
+    ) -> None:
         expected = SIGNATURE_LENGTH, SKETCH_LENGTH
-        if signatures.shape[1] != SIGNATURE_LENGTH or (sketch is not None and sketch.shape != expected):
+        if signatures.shape[1] != SIGNATURE_LENGTH or (
+            sketch is not None and sketch.shape != expected
+        ):
             raise VlocError("the map's signatures are damaged")
         self.vocabulary, self._signatures = vocabulary, signatures
         self._sketch = None if sketch is None else sketch.astype(np.float32)
@@ -62,7 +72,9 @@ class SignatureIndex:
     @staticmethod
     def of(arrays: Mapping[str, np.ndarray], signatures: np.ndarray, length: int) -> SignatureIndex:
         """From a map's arrays and signatures, for descriptors of this length."""
-        return SignatureIndex(Vocabulary.from_arrays(arrays, length), signatures, arrays.get("vlad/sketch"))
+        return SignatureIndex(
+            Vocabulary.from_arrays(arrays, length), signatures, arrays.get("vlad/sketch")
+        )
 
     def rank(self, features: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
         return self.search(self.vocabulary.signature(features.descriptors), count)

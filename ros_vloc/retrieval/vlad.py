@@ -53,11 +53,17 @@ class Vocabulary:
         axes, variances = principal_axes(descriptors - mean, DIMENSIONS)
         # Half whitening: the commonest patterns no longer drown the rest.
         projection = axes / np.maximum(variances, 1e-8) ** 0.25
-        return Vocabulary(mean, projection, learn_words(unit((descriptors - mean) @ projection), WORDS))
+        return Vocabulary(
+            mean, projection, learn_words(unit((descriptors - mean) @ projection), WORDS)
+        )
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray], length: int) -> Vocabulary:
-        shapes = {"mean": (length,), "projection": (length, DIMENSIONS), "words": (WORDS, DIMENSIONS)}
+        shapes = {
+            "mean": (length,),
+            "projection": (length, DIMENSIONS),
+            "words": (WORDS, DIMENSIONS),
+        }
         if any(np.shape(arrays.get(f"vlad/{name}", ())) != shape for name, shape in shapes.items()):
             raise VlocError("the map's vocabulary is damaged")
         return Vocabulary(*(arrays[f"vlad/{name}"].astype(np.float32) for name in shapes))

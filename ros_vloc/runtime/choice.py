@@ -71,4 +71,8 @@ def _cpu() -> Runtime:
     return OpenVinoRuntime()
 
 
-_FASTEST_FIRST: dict[str, Callable[[], Runtime]] = {"tensorrt": _tensorrt, "cuda": _cuda, "cpu": _cpu}
+_FASTEST_FIRST: dict[str, Callable[[], Runtime]] = {
+    "tensorrt": _tensorrt,
+    "cuda": _cuda,
+    "cpu": _cpu,
+}

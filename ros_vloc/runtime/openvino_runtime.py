@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
 from ros_vloc.output import atomic_write
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
 from ros_vloc.runtime.parity import first_faithful
 
 _INTEGER_DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8"}
@@ -64,7 +64,9 @@ class OpenVinoRuntime:
     def _compile(self, graph: Graph, onnx: bytes) -> Network:
         config = {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "bf16" if self._has_bf16 and not graph.holds_pixels else "f32",
+            "INFERENCE_PRECISION_HINT": "bf16"
+            if self._has_bf16 and not graph.holds_pixels
+            else "f32",
             "ENABLE_CPU_PINNING": False,  # the robot's other nodes share these cores
         }
         model = self._core.compile_model(self._core.read_model(onnx), "CPU", config)

@@ -48,7 +48,9 @@ def first_faithful(
             engine, network = build(precision)
             agreement = agreement_with_torch(graph, network)
         except EngineError as error:
-            log.error("ENGINE FAILURE: %s in %s under %s: %s", graph.name, precision, runtime, error)
+            log.error(
+                "ENGINE FAILURE: %s in %s under %s: %s", graph.name, precision, runtime, error
+            )
             continue
         if agreement >= MIN_AGREEMENT:
             log.info("%s agrees with torch on %.0f%% of its answer", graph.name, 100 * agreement)

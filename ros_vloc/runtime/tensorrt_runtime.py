@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ros_vloc.errors import VlocError
+from ros_vloc.output import atomic_write
 from ros_vloc.runtime.export import export_onnx
 from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
-from ros_vloc.output import atomic_write
 from ros_vloc.runtime.parity import EngineError, first_faithful
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,13 @@ class Device(Protocol):
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]: ...
 
 
-def build_engine(trt: Any, logger: Any, onnx: bytes, half: bool, configure: Callable[[Any], None] = lambda _: None) -> bytes:
+def build_engine(
+    trt: Any,
+    logger: Any,
+    onnx: bytes,
+    half: bool,
+    configure: Callable[[Any], None] = lambda _: None,
+) -> bytes:
     """The graph's own types say what runs in fp16."""
     try:
         builder = trt.Builder(logger)
@@ -47,7 +53,9 @@ def build_engine(trt: Any, logger: Any, onnx: bytes, half: bool, configure: Call
         raise VlocError("TensorRT cannot start CUDA; check that it matches the driver") from error
     flags = trt.NetworkDefinitionCreationFlag
     typed = hasattr(flags, "STRONGLY_TYPED")
-    network = builder.create_network(1 << int(flags.STRONGLY_TYPED if typed else flags.EXPLICIT_BATCH))
+    network = builder.create_network(
+        1 << int(flags.STRONGLY_TYPED if typed else flags.EXPLICIT_BATCH)
+    )
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(onnx):
         raise EngineError("; ".join(str(parser.get_error(i)) for i in range(parser.num_errors)))
@@ -96,7 +104,9 @@ class TensorRtRuntime:
                 log.warning("building %s again: %s", file.name, error)
 
         def build(precision: Precision) -> tuple[bytes, Network]:
-            plan = build_engine(self._trt, self._logger, export_onnx(graph, precision), precision == "fp16")
+            plan = build_engine(
+                self._trt, self._logger, export_onnx(graph, precision), precision == "fp16"
+            )
             return plan, self._start(graph, plan)
 
         plan, network = first_faithful(graph, self.name, ("fp16", "fp32"), build)
@@ -113,8 +123,14 @@ class TensorRtRuntime:
 
 class _Execution:
     def __init__(self, engine: Any, context: Any, graph: Graph, device: Device) -> None:
-        self._engine, self._context, self._device = engine, context, device  # a context needs its engine alive
-        self._inputs, self._outputs = ([self._bind(name) for name in names] for names in (graph.inputs, graph.outputs))
+        self._engine, self._context, self._device = (
+            engine,
+            context,
+            device,
+        )  # a context needs its engine alive
+        self._inputs, self._outputs = (
+            [self._bind(name) for name in names] for names in (graph.inputs, graph.outputs)
+        )
         self._launch = device.record(self._enqueue)
 
     def __call__(self, inputs: Arrays) -> Arrays:

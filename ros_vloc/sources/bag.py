@@ -94,7 +94,9 @@ class BagSource(Source):
         routes += [(name, partial(synchroniser.add_tf, static=False)) for name in moving]
         if self.pose_source in self.bag.topics:
             synchroniser.poses = Trajectory(self.pose_source)
-            routes.append((self.pose_source, partial(synchroniser.add_pose, child=self._posed_frame)))
+            routes.append(
+                (self.pose_source, partial(synchroniser.add_pose, child=self._posed_frame))
+            )
         elif self.pose_source not in ("", "tf"):
             synchroniser.poses = read_poses(Path(self.pose_source))
         handlers: dict[str, list[Callable[[Any], None]]] = {}
@@ -104,7 +106,9 @@ class BagSource(Source):
         return handlers
 
     def _of_type(self, types: Sequence[str]) -> list[str]:
-        return sorted(t.name for t in self.bag.topics.values() if t.type.rpartition("/")[2] in types)
+        return sorted(
+            t.name for t in self.bag.topics.values() if t.type.rpartition("/")[2] in types
+        )
 
     def _first(self, topic: str) -> Any:
         return next((message for _, message in self.bag.messages([topic], lambda _: None)), None)
@@ -142,7 +146,11 @@ class BagSource(Source):
     def _sharing_frame(self, image: str, topics: Sequence[str]) -> list[str]:
         frames = ("", frame_name(self._firsts[image].header.frame_id))
         firsts = {name: self._first(name) for name in topics}
-        return [name for name, first in firsts.items() if first and frame_name(first.header.frame_id) in frames]
+        return [
+            name
+            for name, first in firsts.items()
+            if first and frame_name(first.header.frame_id) in frames
+        ]
 
     def _find_depth(self, image: str, depths: Sequence[str]) -> str:
         wanted = self.request.depth_topic
@@ -157,9 +165,11 @@ class BagSource(Source):
         return self._choose("depth", "--depth-topic", "", aligned) if aligned else ""
 
     def _find_poses(self) -> str:
-        """"tf", a topic or a file. Also settles which frames those poses relate."""
+        """ "tf", a topic or a file. Also settles which frames those poses relate."""
         preview = self._start()
-        for topic, message in islice(self.bag.messages(self._tf_topics, lambda _: None), TF_PREVIEW):
+        for topic, message in islice(
+            self.bag.messages(self._tf_topics, lambda _: None), TF_PREVIEW
+        ):
             preview.add_tf(message, static=topic in self._static_topics)
         tree, optical = preview.tree, preview.cameras[0].optical_frame
         has_map = tree.connects(self.map_frame, optical)
@@ -172,7 +182,8 @@ class BagSource(Source):
             choices = ["tf"] + [
                 name
                 for name, first in topics.items()
-                if self.request.poses or not (has_map or frame_name(getattr(first, "child_frame_id", "/")) in repeated)
+                if self.request.poses
+                or not (has_map or frame_name(getattr(first, "child_frame_id", "/")) in repeated)
             ]
         wanted = self.request.poses
         if Path(wanted).is_file() and wanted not in choices:

@@ -60,10 +60,16 @@ class _File:
 
 def bag_files(path: Path) -> list[Path]:
     """In the order of recording: bag_2 comes before bag_10."""
-    found = {file for file in (path.iterdir() if path.is_dir() else [path]) if BAG_FILE.fullmatch(file.name)}
+    found = {
+        file
+        for file in (path.iterdir() if path.is_dir() else [path])
+        if BAG_FILE.fullmatch(file.name)
+    }
     # rosbag2 unpacks a compressed file beside itself to play it.
     unique = [file for file in found if file.with_suffix("") not in found]
-    return sorted(unique, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+    return sorted(
+        unique, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name)
+    )
 
 
 class Bag:
@@ -89,7 +95,9 @@ class Bag:
     def close(self) -> None:
         self._stack.close()
 
-    def messages(self, topics: Collection[str], on_fault: Callable[[str], None]) -> Iterator[tuple[str, Any]]:
+    def messages(
+        self, topics: Collection[str], on_fault: Callable[[str], None]
+    ) -> Iterator[tuple[str, Any]]:
         for file in self._files:
             types = message_types(ros1=file.ros1)
             parse = types.deserialize_ros1 if file.ros1 else types.deserialize_cdr
@@ -153,7 +161,9 @@ class Bag:
             query = f"SELECT topic_id, data FROM messages WHERE topic_id IN ({','.join('?' * len(wanted))})"
             yield from ((names[key][0], data) for key, data in database.execute(query, wanted))
 
-        return _File(path, [Topic(name, kind, counts[key]) for key, (name, kind) in names.items()], read)
+        return _File(
+            path, [Topic(name, kind, counts[key]) for key, (name, kind) in names.items()], read
+        )
 
 
 def _until_damage(file: _File, topics: Collection[str]) -> Iterator[tuple[str, bytes]]:

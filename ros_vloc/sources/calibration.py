@@ -34,7 +34,9 @@ class Calibration:
         if not rectified:
             return self.raw
         if self.rectified is None and any(self.raw.distortion):
-            raise VlocError("the images are rectified, but the calibration has no projection matrix")
+            raise VlocError(
+                "the images are rectified, but the calibration has no projection matrix"
+            )
         return self.rectified or self.raw
 
 
@@ -62,7 +64,9 @@ def calibration_from_info(info: Any) -> Calibration:
             cy=(camera.cy - roi.y_offset) / down,
         )
 
-    return Calibration(window(whole.raw), whole.rectified and window(whole.rectified), whole.baseline)
+    return Calibration(
+        window(whole.raw), whole.rectified and window(whole.rectified), whole.baseline
+    )
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -74,7 +78,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raise VlocError(f"{path} uses YAML aliases, which a calibration file has no need of")
         content = yaml.safe_load(text)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise VlocError(f"{path} is not valid YAML: {' '.join(str(error).split())[:200]}") from error
+        raise VlocError(
+            f"{path} is not valid YAML: {' '.join(str(error).split())[:200]}"
+        ) from error
     if not isinstance(content, dict):
         raise VlocError(f"{path} is not a calibration file")
     return _lower_keys(content)
@@ -129,9 +135,13 @@ def _from_kalibr(content: dict[str, Any]) -> Calibration:
         raise VlocError(f"its camera_model is {content['camera_model']}; only pinhole is supported")
     fx, fy, cx, cy = matrix_values(content["intrinsics"])
     width, height = map(int, matrix_values(content["resolution"]))
-    distortion = matrix_values(content.get("distortion_coeffs", content.get("distortion_coefficients", [])))
+    distortion = matrix_values(
+        content.get("distortion_coeffs", content.get("distortion_coefficients", []))
+    )
     matrix = [fx, 0, cx, 0, fy, cy, 0, 0, 1]
-    return _calibration((width, height), matrix, content.get("distortion_model", ""), distortion, [], [])
+    return _calibration(
+        (width, height), matrix, content.get("distortion_model", ""), distortion, [], []
+    )
 
 
 def _calibration(size: tuple[int, int], k: Any, model: str, d: Any, r: Any, p: Any) -> Calibration:

@@ -42,7 +42,10 @@ class _Image:
 
 def find_model(path: Path) -> Path | None:
     folders = (path, path / "sparse", path / "sparse" / "0")
-    return next((f for f in folders if any((f / f"cameras.{kind}").is_file() for kind in ("bin", "txt"))), None)
+    return next(
+        (f for f in folders if any((f / f"cameras.{kind}").is_file() for kind in ("bin", "txt"))),
+        None,
+    )
 
 
 def colmap_camera(camera: Camera) -> str:
@@ -50,7 +53,13 @@ def colmap_camera(camera: Camera) -> str:
     coefficients = [*camera.distortion, *[0.0] * 8]
     index = 5 if camera.model == "equidistant" else 6 if any(coefficients[4:]) else 4
     name, _, _, count = _MODELS[index]
-    numbers = camera.fx, camera.fy, camera.cx + PIXEL_SHIFT, camera.cy + PIXEL_SHIFT, *coefficients[:count]
+    numbers = (
+        camera.fx,
+        camera.fy,
+        camera.cx + PIXEL_SHIFT,
+        camera.cy + PIXEL_SHIFT,
+        *coefficients[:count],
+    )
     return " ".join(map(str, (name, camera.width, camera.height, *numbers)))
 
 
@@ -64,12 +73,22 @@ class ColmapSource(Source):
         except (OSError, ValueError, IndexError, OverflowError, struct.error) as error:
             raise VlocError(f"{model} is not a whole COLMAP model: {error}") from error
         if unknown:
-            raise VlocError(f"{model} has images of camera {min(unknown)}, which it does not describe")
-        self._images = sorted(images, key=lambda image: re.sub(r"\d+", lambda m: m[0].zfill(20), image.name))
-        folders = [parent / name for parent in (model, *model.resolve().parents[:2]) for name in ("images", "rgb")]
+            raise VlocError(
+                f"{model} has images of camera {min(unknown)}, which it does not describe"
+            )
+        self._images = sorted(
+            images, key=lambda image: re.sub(r"\d+", lambda m: m[0].zfill(20), image.name)
+        )
+        folders = [
+            parent / name
+            for parent in (model, *model.resolve().parents[:2])
+            for name in ("images", "rgb")
+        ]
         self._folder = next((folder for folder in folders if folder.is_dir()), None)
         if self._folder is None:
-            raise VlocError(f"the COLMAP model {model} needs its pictures in a folder `images` in it or beside it")
+            raise VlocError(
+                f"the COLMAP model {model} needs its pictures in a folder `images` in it or beside it"
+            )
 
     def __len__(self) -> int:
         return len(self._images)
@@ -84,10 +103,19 @@ class ColmapSource(Source):
             try:
                 picture, camera = read_grey(self._folder / image.name), self._cameras[image.camera]
                 # Models are often made from scaled copies of the pictures.
-                if abs(picture.shape[1] * camera.height / (picture.shape[0] * camera.width) - 1) < 0.02:
+                if (
+                    abs(picture.shape[1] * camera.height / (picture.shape[0] * camera.width) - 1)
+                    < 0.02
+                ):
                     camera = camera.resized(picture.shape[1], picture.shape[0])
                 pose = image.map_from_camera if self.request.wants_poses else None
-                yield Frame(picture, camera, stamp, pose, mask=read_mask(self.request.camera.mask, camera.size))
+                yield Frame(
+                    picture,
+                    camera,
+                    stamp,
+                    pose,
+                    mask=read_mask(self.request.camera.mask, camera.size),
+                )
             except VlocError as error:
                 self.skipped.add(error)
 
@@ -96,7 +124,9 @@ def _model(key: str | int) -> tuple[str, str, int, int]:
     for number, model in enumerate(_MODELS):
         if key in (number, model[0]):
             return model
-    raise VlocError(f"COLMAP's camera model {key} is not supported; `colmap image_undistorter` converts it")
+    raise VlocError(
+        f"COLMAP's camera model {key} is not supported; `colmap image_undistorter` converts it"
+    )
 
 
 def _camera(key: str | int, width: int, height: int, values: Sequence[float]) -> Camera:
@@ -105,7 +135,16 @@ def _camera(key: str | int, width: int, height: int, values: Sequence[float]) ->
     if len(coefficients) != count:
         raise ValueError(f"a {key} camera has the wrong number of parameters")
     distortion = (*coefficients, *[0.0] * (4 - count))
-    return Camera(width, height, values[0], values[focals - 1], cx - PIXEL_SHIFT, cy - PIXEL_SHIFT, model, distortion)
+    return Camera(
+        width,
+        height,
+        values[0],
+        values[focals - 1],
+        cx - PIXEL_SHIFT,
+        cy - PIXEL_SHIFT,
+        model,
+        distortion,
+    )
 
 
 def _image(name: str, camera: int, values: Sequence[float]) -> _Image:
@@ -119,13 +158,17 @@ def _read_text(folder: Path) -> tuple[dict[int, Camera], list[_Image]]:
             yield from (line.strip() for line in file if not line.lstrip().startswith("#"))
 
     rows = (line.split() for line in lines("cameras.txt") if line)
-    cameras = {int(r[0]): _camera(r[1].upper(), int(r[2]), int(r[3]), [*map(float, r[4:])]) for r in rows}
+    cameras = {
+        int(r[0]): _camera(r[1].upper(), int(r[2]), int(r[3]), [*map(float, r[4:])]) for r in rows
+    }
     images, listing = [], lines("images.txt")
     for line in listing:
         if row := line.split(maxsplit=9):
             images.append(_image(row[9], int(row[8]), [*map(float, row[1:8])]))
             if len(next(listing, "").split()) % 3:
-                raise ValueError(f"{row[9]} is not followed by its line of points, which may be empty")
+                raise ValueError(
+                    f"{row[9]} is not followed by its line of points, which may be empty"
+                )
     return cameras, images
 
 
@@ -137,7 +180,9 @@ def _read_binary(folder: Path) -> tuple[dict[int, Camera], list[_Image]]:
     with (folder / "cameras.bin").open("rb") as file:
         for _ in range(*take(file, "Q")):
             number, key, width, height = take(file, "IiQQ")
-            cameras[number] = _camera(key, width, height, take(file, f"{2 + sum(_model(key)[2:])}d"))
+            cameras[number] = _camera(
+                key, width, height, take(file, f"{2 + sum(_model(key)[2:])}d")
+            )
     with (folder / "images.bin").open("rb") as file:
         for _ in range(*take(file, "Q")):
             _, *values, camera = take(file, "I7dI")

@@ -55,29 +55,50 @@ def info_message(head: Any, camera: Camera) -> Any:
 def tf_message(stamp: int, parent: str, child: str, parent_from_child: Pose) -> Any:
     values = parent_from_child.values()
     parts = new("geometry_msgs/Vector3", *values[:3]), new("geometry_msgs/Quaternion", *values[3:])
-    transform = new("geometry_msgs/TransformStamped", header(stamp, parent), child, new("geometry_msgs/Transform", *parts))
+    transform = new(
+        "geometry_msgs/TransformStamped",
+        header(stamp, parent),
+        child,
+        new("geometry_msgs/Transform", *parts),
+    )
     return new("tf2_msgs/TFMessage", [transform])
 
 
-def messages_of(frame: Frame, frames: FrameSettings, compressed: bool = False) -> Iterator[tuple[str, Any]]:
+def messages_of(
+    frame: Frame, frames: FrameSettings, compressed: bool = False, optical: str = OPTICAL_FRAME
+) -> Iterator[tuple[str, Any]]:
     """The topics and messages that a robot would have sent for this frame, the image last."""
-    head = header(frame.stamp, OPTICAL_FRAME)
+    head = header(frame.stamp, optical)
     # A rectified image is sent as a raw one, from a camera turned by the rectification.
     unturned = Pose(np.reshape(frame.camera.rectification or np.eye(3), (3, 3)).T)
-    yield "/tf_static", tf_message(frame.stamp, frames.base_frame, OPTICAL_FRAME, frame.base_from_camera @ unturned)
+    yield (
+        "/tf_static",
+        tf_message(frame.stamp, frames.base_frame, optical, frame.base_from_camera @ unturned),
+    )
     if frame.odom_from_base:
-        yield "/tf", tf_message(frame.stamp, frames.odom_frame, frames.base_frame, frame.odom_from_base)
+        yield (
+            "/tf",
+            tf_message(frame.stamp, frames.odom_frame, frames.base_frame, frame.odom_from_base),
+        )
     if frame.map_from_camera:
         child = frames.odom_frame if frame.odom_from_base else frames.base_frame
-        map_from_child = frame.map_from_camera @ (frame.odom_from_camera or frame.base_from_camera).inverse()
+        map_from_child = (
+            frame.map_from_camera @ (frame.odom_from_camera or frame.base_from_camera).inverse()
+        )
         yield "/tf", tf_message(frame.stamp, frames.map_frame, child, map_from_child)
     yield "/camera_info", info_message(head, frame.camera)
     if frame.read_depth:
         depth = frame.read_depth()
-        yield "/depth", image_message(head, np.rint(depth * 1000 * (depth < 65)).astype("<u2"), "16UC1")
+        yield (
+            "/depth",
+            image_message(head, np.rint(depth * 1000 * (depth < 65)).astype("<u2"), "16UC1"),
+        )
     if compressed:
         data = cv2.imencode(".jpg", frame.image, [cv2.IMWRITE_JPEG_QUALITY, 92])[1].ravel()
-        yield "/image/compressed", new("sensor_msgs/CompressedImage", head, "mono8; jpeg compressed mono8", data)
+        yield (
+            "/image/compressed",
+            new("sensor_msgs/CompressedImage", head, "mono8; jpeg compressed mono8", data),
+        )
     else:
         yield "/image", image_message(head, frame.image, "mono8")
 
@@ -89,7 +110,9 @@ def write_bag(path: Path, messages: Iterable[tuple[int, str, Any]], sqlite: bool
         connections = {}
         for stamp, topic, message in messages:
             if topic not in connections:
-                connections[topic] = writer.add_connection(topic, message.__msgtype__, typestore=message_types(ros1=False))
+                connections[topic] = writer.add_connection(
+                    topic, message.__msgtype__, typestore=message_types(ros1=False)
+                )
             writer.write(connections[topic], stamp, serialise(message))
 
 

@@ -37,7 +37,9 @@ class FolderSource(Source):
     def __len__(self) -> int:
         return len(self._pictures)
 
-    def _add_camera(self, name: str, calibration: Path, base_from_camera: Pose, pictures: list[tuple[int, Path]]) -> None:
+    def _add_camera(
+        self, name: str, calibration: Path, base_from_camera: Pose, pictures: list[tuple[int, Path]]
+    ) -> None:
         settings = self.request.camera
         lens = read_calibration(Path(settings.calibration or calibration), name)
         self._cameras[name] = lens.camera(settings.images == "rectified"), base_from_camera
@@ -75,14 +77,18 @@ class FolderSource(Source):
         near = [
             (abs(time - stamp), file) for time, file in self._depths[max(0, after - 1) : after + 1]
         ]
-        return partial(_read_depth, min(near)[1]) if near and min(near)[0] <= DEPTH_TOLERANCE else None
+        return (
+            partial(_read_depth, min(near)[1]) if near and min(near)[0] <= DEPTH_TOLERANCE else None
+        )
 
 
 class TumSource(FolderSource):
     def __init__(self, path: Path, request: Request) -> None:
         super().__init__(path, request)
         if not request.camera.calibration and not (path / "camera.yaml").exists():
-            raise VlocError(f"{path} has no camera.yaml; give a calibration file with --calibration")
+            raise VlocError(
+                f"{path} has no camera.yaml; give a calibration file with --calibration"
+            )
         self._add_camera("camera", path / "camera.yaml", Pose(), _read_list(path / "rgb.txt", path))
         if request.wants_depth and (path / "depth.txt").exists():
             self._depths = _read_list(path / "depth.txt", path)

@@ -28,4 +28,6 @@ def pose_of(message: Any) -> Pose:
     try:
         return Pose.from_values([place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w])
     except ValueError as error:
-        raise VlocError(f"a pose in {message.header.frame_id[:80]!r} is invalid: {error}") from error
+        raise VlocError(
+            f"a pose in {message.header.frame_id[:80]!r} is invalid: {error}"
+        ) from error

@@ -35,7 +35,9 @@ def read_poses(path: Path, nanoseconds: bool = False) -> Trajectory:
             if stamp not in samples:
                 poses.append((stamp, Pose.from_values(values)))
         except ValueError as error:
-            raise table.error(row, f"{error}; the columns are time, x, y, z, qx, qy, qz, qw") from error
+            raise table.error(
+                row, f"{error}; the columns are time, x, y, z, qx, qy, qz, qw"
+            ) from error
         samples[stamp] = values
     return Trajectory(str(path), poses)
 
@@ -50,14 +52,18 @@ def _find_columns(table: Table) -> list[int]:
     for heading in reversed(table.headings):
         bare = (re.sub(r"\[.*?\]|\(.*?\)|[^a-z0-9]", "", cell.lower()) for cell in heading)
         # A unit in brackets after a space is no column, but an index column's name may be.
-        names = [name for name, cell in zip(bare, heading, strict=True) if cell[:1] not in ("[", "(")]
+        names = [
+            name for name, cell in zip(bare, heading, strict=True) if cell[:1] not in ("[", "(")
+        ]
         found = [
             next((index for index, name in enumerate(names) if re.fullmatch(pattern, name)), -1)
             for pattern in _COLUMNS
         ]
         if min(found) >= 0:
             shift = len(table.rows[0].cells) - len(names)  # an unnamed index, or a leading word
-            return [index + (shift if shift > 0 or min(found) + shift >= 0 else 0) for index in found]
+            return [
+                index + (shift if shift > 0 or min(found) + shift >= 0 else 0) for index in found
+            ]
     if len(table.rows[0].cells) != len(_COLUMNS):
         raise VlocError(
             f"{table.path}, line {table.rows[0].line}: found {len(table.rows[0].cells)} values; "

@@ -62,7 +62,11 @@ class Faults:
         self._examples[kind], self._times[kind] = str(error), time.monotonic()
 
     def recent(self) -> list[str]:
-        return [self._examples[kind] for kind, when in self._times.items() if time.monotonic() - when < RECENT]
+        return [
+            self._examples[kind]
+            for kind, when in self._times.items()
+            if time.monotonic() - when < RECENT
+        ]
 
     def __len__(self) -> int:
         return sum(self._counts.values())

@@ -38,7 +38,9 @@ class Arrival:
 class Synchroniser:
     """Not thread-safe, but the frames it hands out are decoded by whoever calls for them."""
 
-    def __init__(self, cameras: Sequence[CameraInput], frames: FrameSettings, wants_poses: bool) -> None:
+    def __init__(
+        self, cameras: Sequence[CameraInput], frames: FrameSettings, wants_poses: bool
+    ) -> None:
         self.cameras, self.frames, self._wants_poses = cameras, frames, wants_poses
         self.tree = TransformTree()
         self.faults = Faults()
@@ -169,7 +171,9 @@ class Synchroniser:
         frames = [other.optical_frame for other in self.cameras if other is not source]
         if frames and (baseline := source.calibration().baseline):
             if not any(frames):
-                raise NotYetError(f"{source.topic} is one of a stereo pair, and the other is silent")
+                raise NotYetError(
+                    f"{source.topic} is one of a stereo pair, and the other is silent"
+                )
             if source.optical_frame in frames:
                 pose = pose @ Pose(translation=np.array([baseline, 0, 0]))
         return pose

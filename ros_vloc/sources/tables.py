@@ -86,9 +86,14 @@ def _split(line: str) -> list[str]:
     if delimiter is None:
         spaced = re.search(r"[^,\s]\s+[^,\s]", line) and not re.search(r",\s|\s,|,\S*,", line)
         delimiter = "," if "," in line and not spaced else " "
-    cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    cells = [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    ]
     if delimiter == "\t":  # tabs and spaces mixed by hand
-        cells = [part for cell in cells for part in (cell.split() if _NUMBER.match(cell) else [cell])]
+        cells = [
+            part for cell in cells for part in (cell.split() if _NUMBER.match(cell) else [cell])
+        ]
     while cells and not cells[-1]:
         cells.pop()
     while cells and not cells[0]:

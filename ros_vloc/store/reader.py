@@ -46,20 +46,29 @@ class MapFile:
         with self._reading() as database:
             database.execute("PRAGMA trusted_schema = OFF")
             # A view in a table's place could make a query do anything at all.
-            plain = "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE 'CREATE TABLE%'"
+            plain = (
+                "SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE 'CREATE TABLE%'"
+            )
             if missing := set(schema.TABLES) - {name for (name,) in database.execute(plain)}:
                 raise ValueError(f"it lacks the table {min(missing)}")
-            meta = {key: json.loads(value) for key, value in database.execute("SELECT key, value FROM meta")}
+            meta = {
+                key: json.loads(value)
+                for key, value in database.execute("SELECT key, value FROM meta")
+            }
             self.header = Header(**meta["header"])
             self.quality = Quality(**meta["quality"]) if "quality" in meta else None
             if not np.isfinite(list(meta.get("quality", {}).values())).all():
                 raise ValueError("its quality figures are not numbers")
-            self._count: int = database.execute("SELECT coalesce(max(id) + 1, 0) FROM keyframes").fetchone()[0]
+            self._count: int = database.execute(
+                "SELECT coalesce(max(id) + 1, 0) FROM keyframes"
+            ).fetchone()[0]
             if not 0 <= self._count <= schema.MAX_KEYFRAMES:
                 raise ValueError(f"it claims over {schema.MAX_KEYFRAMES} keyframes")
             known = self.header.features in KINDS
         if not known:
-            raise VlocError(f"{self.path} has {self.header.features!r:.40} features, unknown to this version")
+            raise VlocError(
+                f"{self.path} has {self.header.features!r:.40} features, unknown to this version"
+            )
         self.kind = KINDS[self.header.features]
         if self.header.weights_hash != self.kind.weights_hash:
             raise VlocError(
@@ -104,7 +113,9 @@ class MapFile:
         query = "SELECT geometry, descriptor FROM json_each(?) AS wanted CROSS JOIN landmarks ON landmarks.id = wanted.value"
         rows = self._database.execute(query, (json.dumps(ids.tolist()),)).fetchall()
         points, covariances = schema.unpack_geometry(b"".join([row[0] for row in rows]))
-        descriptors = schema.unpack_descriptors(b"".join([row[1] for row in rows]), self.kind.descriptor_length)
+        descriptors = schema.unpack_descriptors(
+            b"".join([row[1] for row in rows]), self.kind.descriptor_length
+        )
         if not len(ids) == len(points) == len(descriptors):
             raise ValueError("a keyframe's landmark is missing")
         return Landmarks(ids, points, covariances, descriptors)
@@ -117,7 +128,15 @@ class MapFile:
         try:
             with self._lock:
                 yield self._database
-        except (sqlite3.Error, ValueError, TypeError, LookupError, AttributeError, MemoryError, EOFError) as error:
+        except (
+            sqlite3.Error,
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            MemoryError,
+            EOFError,
+        ) as error:
             if self.path.with_name(f"{self.path.name}-journal").exists():
                 raise unfinished(self.path) from error
             raise VlocError(f"{self.path} is damaged or truncated ({error!s:.200})") from error
@@ -139,12 +158,16 @@ class Map(MapFile):
                 raise ValueError("an array is over the size limit")
             rows = database.execute("SELECT name, npy FROM arrays")
             self.arrays = {name: schema.unpack_array(blob) for name, blob in rows}
-            self.landmark_count: int = database.execute("SELECT max(id) + 1 FROM landmarks").fetchone()[0]
+            self.landmark_count: int = database.execute(
+                "SELECT max(id) + 1 FROM landmarks"
+            ).fetchone()[0]
 
     @cached_property
     def signatures(self) -> np.ndarray:
         with self._reading():
-            return np.frombuffer(self._column("signatures", "signature"), np.int8).reshape(len(self), -1)
+            return np.frombuffer(self._column("signatures", "signature"), np.int8).reshape(
+                len(self), -1
+            )
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -161,7 +184,9 @@ class Map(MapFile):
     def landmark_ids(self, index: int) -> np.ndarray:
         """For each of a keyframe's keypoints, its landmark or -1."""
         with self._reading():
-            return schema.unpack_keypoints(self._row("keyframes", int(index))["keypoints"])["landmark"]
+            return schema.unpack_keypoints(self._row("keyframes", int(index))["keypoints"])[
+                "landmark"
+            ]
 
     def neighbours(self, index: int) -> np.ndarray:
         with self._reading():
@@ -183,7 +208,9 @@ class Map(MapFile):
         indices = range(len(self))
         ids = [self.landmark_ids(index) for index in indices]
         poses = [self.pose(index) for index in indices]
-        return Structure(poses, points, covariances, ids, self.quality, self.signatures, self.arrays)
+        return Structure(
+            poses, points, covariances, ids, self.quality, self.signatures, self.arrays
+        )
 
     @cached_property
     def _pose_values(self) -> np.ndarray:
@@ -202,7 +229,10 @@ class Map(MapFile):
     def _read_placed(self, index: int) -> Placed:
         with self._reading():
             row = self._row("keyframes", index)
-            keypoints, camera = schema.unpack_keypoints(row["keypoints"]), schema.unpack_camera(row["camera"])
+            keypoints, camera = (
+                schema.unpack_keypoints(row["keypoints"]),
+                schema.unpack_camera(row["camera"]),
+            )
             keypoints = keypoints[keypoints["landmark"] >= 0]
             landmarks = self._landmarks(keypoints["landmark"].copy())
         scores = keypoints["score"].astype(np.float32)
@@ -211,7 +241,9 @@ class Map(MapFile):
 
 
 def unfinished(path: Path) -> VlocError:
-    return VlocError(f"{path} is not finished; once its mapper has stopped, run `vloc finish {path}`")
+    return VlocError(
+        f"{path} is not finished; once its mapper has stopped, run `vloc finish {path}`"
+    )
 
 
 def _check_identity(path: Path) -> None:
@@ -223,7 +255,10 @@ def _check_identity(path: Path) -> None:
         raise VlocError(f"cannot open the map {path}: {error.strerror}") from error
     if not head:
         raise VlocError(f"{path} is empty, not a map")
-    if not head.startswith(b"SQLite format 3\0") or int.from_bytes(head[68:72], "big") != schema.APPLICATION_ID:
+    if (
+        not head.startswith(b"SQLite format 3\0")
+        or int.from_bytes(head[68:72], "big") != schema.APPLICATION_ID
+    ):
         raise VlocError(f"{path} is not a ros_vloc map")
     version = int.from_bytes(head[60:64], "big")
     if version > schema.FORMAT_VERSION:
@@ -231,5 +266,8 @@ def _check_identity(path: Path) -> None:
             f"{path} has map format {version}, newer than this ros_vloc's {schema.FORMAT_VERSION}; upgrade it"
         )
     page_size, pages = int.from_bytes(head[16:18], "big"), int.from_bytes(head[28:32], "big")
-    if path.stat().st_size < page_size * pages and not path.with_name(f"{path.name}-journal").exists():
+    if (
+        path.stat().st_size < page_size * pages
+        and not path.with_name(f"{path.name}-journal").exists()
+    ):
         raise VlocError(f"{path} is truncated: {path.stat().st_size} bytes of {page_size * pages}")

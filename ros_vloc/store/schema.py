@@ -88,7 +88,9 @@ def unpack_descriptors(blob: bytes, length: int) -> np.ndarray:
     records = np.frombuffer(blob, _descriptor_type(length))
     if not np.isfinite(records["zero"]).all():
         raise ValueError("a descriptor is not finite")
-    levels = np.concatenate([records["codes"] >> 4, records["codes"] & 15], axis=1, dtype=np.float32)
+    levels = np.concatenate(
+        [records["codes"] >> 4, records["codes"] & 15], axis=1, dtype=np.float32
+    )
     return unit(levels - records["zero"][:, None].astype(np.float32))
 
 
@@ -101,12 +103,17 @@ def unpack_geometry(blob: bytes | bytearray) -> tuple[np.ndarray, np.ndarray]:
     return points, covariances
 
 
-def keyframe_row(index: int, keyframe: Keyframe, landmark_ids: np.ndarray | None = None) -> dict[str, Any]:
+def keyframe_row(
+    index: int, keyframe: Keyframe, landmark_ids: np.ndarray | None = None
+) -> dict[str, Any]:
     """A keypoint that has a landmark goes by the landmark's descriptor, and stores none of its own."""
     features = keyframe.features
     keypoints = np.zeros(len(features), KEYPOINT)
     keypoints["pixel"], keypoints["score"] = features.pixels, features.scores
-    keypoints["depth"], keypoints["landmark"] = keyframe.depths, -1 if landmark_ids is None else landmark_ids
+    keypoints["depth"], keypoints["landmark"] = (
+        keyframe.depths,
+        -1 if landmark_ids is None else landmark_ids,
+    )
     spare = keypoints["landmark"] < 0
     if landmark_ids is not None:
         kept = ~spare | (np.cumsum(spare) <= SPARE_KEYPOINTS)
@@ -137,7 +144,10 @@ def keyframe_from_row(row: Any, of_landmarks: np.ndarray) -> Keyframe:
     keypoints, length = unpack_keypoints(row["keypoints"]), of_landmarks.shape[1]
     spare = keypoints["landmark"] < 0
     descriptors = np.empty((len(keypoints), length), np.float32)
-    descriptors[spare], descriptors[~spare] = unpack_descriptors(row["descriptors"], length), of_landmarks
+    descriptors[spare], descriptors[~spare] = (
+        unpack_descriptors(row["descriptors"], length),
+        of_landmarks,
+    )
     camera = unpack_camera(row["camera"])
     pixels, scores = keypoints["pixel"].copy(), keypoints["score"].astype(np.float32)
     return Keyframe(

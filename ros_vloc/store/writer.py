@@ -70,9 +70,13 @@ class MapWriter:
 
     def refuse_existing(self, draft_only: bool = False) -> None:
         if self.draft_path.exists():
-            raise VlocError(f"{self.draft_path} holds a stopped mapper's keyframes; run `vloc finish {self.path}`, or delete it")
+            raise VlocError(
+                f"{self.draft_path} holds a stopped mapper's keyframes; run `vloc finish {self.path}`, or delete it"
+            )
         if self.path.exists() and not draft_only:
-            raise VlocError(f"{self.path} exists; choose another name, or replace it with --overwrite (`overwrite` on the node)")
+            raise VlocError(
+                f"{self.path} exists; choose another name, or replace it with --overwrite (`overwrite` on the node)"
+            )
 
     def start(self, header: Header, keyframes: Iterable[Keyframe] = ()) -> None:
         """Begin a draft, with these keyframes in it."""
@@ -107,7 +111,9 @@ class MapWriter:
     def finish(self, header: Header, keyframes: Iterable[Keyframe], structure: Structure) -> None:
         """Put a finished map in place, all at once. Those who have the old one open keep it."""
         with self._new_file(self.path, header) as database:
-            _insert_structure(database, keyframes, structure, KINDS[header.features].descriptor_length)
+            _insert_structure(
+                database, keyframes, structure, KINDS[header.features].descriptor_length
+            )
         if self._draft or self.keyframes:
             self._close_draft()
             if self.draft_path != self.path:
@@ -156,7 +162,9 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        raise VlocError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from error
+        raise VlocError(
+            f"cannot write {path}: {getattr(error, 'strerror', None) or error}"
+        ) from error
 
 
 def _sync(path: Path) -> None:
@@ -181,16 +189,22 @@ def _insert_keyframes(database: sqlite3.Connection, keyframes: Iterable[Keyframe
     return max(0, database.executemany(_INSERT_KEYFRAME, rows).rowcount)
 
 
-def _insert_structure(database: sqlite3.Connection, keyframes: Iterable[Keyframe], structure: Structure, length: int) -> None:
+def _insert_structure(
+    database: sqlite3.Connection, keyframes: Iterable[Keyframe], structure: Structure, length: int
+) -> None:
     # A landmark's descriptor is the mean of its keypoints'.
     sums = np.zeros((len(structure.points), length), np.float16)
-    placements = zip(keyframes, structure.landmark_ids, structure.poses, _neighbours(structure), strict=True)
+    placements = zip(
+        keyframes, structure.landmark_ids, structure.poses, _neighbours(structure), strict=True
+    )
     for index, (keyframe, ids, pose, near) in enumerate(placements):
         sums[ids[ids >= 0]] = sums[ids[ids >= 0]] + keyframe.features.descriptors[ids >= 0]
         database.execute(_INSERT_KEYFRAME, schema.keyframe_row(index, keyframe, ids))
         placement = index, schema.pack_pose(pose), near.astype("<i4").tobytes()
         database.execute("INSERT INTO placements VALUES (?, ?, ?)", placement)
-        database.execute("INSERT INTO signatures VALUES (?, ?)", (index, structure.signatures[index].tobytes()))
+        database.execute(
+            "INSERT INTO signatures VALUES (?, ?)", (index, structure.signatures[index].tobytes())
+        )
     for start in range(0, len(sums), _BLOCK):
         block = slice(start, start + _BLOCK)
         descriptors = schema.pack_descriptors(sums[block].astype(np.float32))
@@ -201,7 +215,9 @@ def _insert_structure(database: sqlite3.Connection, keyframes: Iterable[Keyframe
         database.executemany("INSERT INTO landmarks VALUES (?, ?, ?)", rows)
     arrays = ((name, schema.pack_array(array)) for name, array in structure.arrays.items())
     database.executemany("INSERT INTO arrays VALUES (?, ?)", arrays)
-    database.execute("INSERT INTO meta VALUES ('quality', ?)", (json.dumps(asdict(structure.quality)),))
+    database.execute(
+        "INSERT INTO meta VALUES ('quality', ?)", (json.dumps(asdict(structure.quality)),)
+    )
 
 
 def _blobs(records: np.ndarray) -> list[bytes]:

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ros_vloc.features.networks.peaks import neighbourhoods, pixel_positions, strongest, suppress
+from ros_vloc.features.networks.peaks import (
+    blend_cells,
+    neighbourhoods,
+    pixel_positions,
+    strongest,
+    suppress,
+)
 
 NMS_RADIUS = 2
 TEMPERATURE = 0.1
@@ -69,7 +75,9 @@ class _Block(nn.Module):
     def __init__(self, weights: Mapping[str, Tensor], name: str) -> None:
         super().__init__()
         kind = _Deformable if f"{name}.conv1.offset_conv.weight" in weights else _convolution
-        self.first, self.second = (kind(weights, f"{name}.conv{i}", f"{name}.bn{i}") for i in (1, 2))
+        self.first, self.second = (
+            kind(weights, f"{name}.conv{i}", f"{name}.bn{i}") for i in (1, 2)
+        )
         has_shortcut = f"{name}.downsample.weight" in weights
         self.shortcut = _convolution(weights, f"{name}.downsample") if has_shortcut else None
 
@@ -99,7 +107,9 @@ class Aliked(nn.Module):
         self.to(self.dtype)
         head = {key[10:]: value for key, value in weights.items() if key.startswith("desc_head.")}
         # Patches are laid out as (position, channel) here.
-        self.patch_weight = nn.Parameter(head["offset_conv.0.weight"].permute(0, 2, 3, 1).flatten(1))
+        self.patch_weight = nn.Parameter(
+            head["offset_conv.0.weight"].permute(0, 2, 3, 1).flatten(1)
+        )
         self.patch_bias = nn.Parameter(head["offset_conv.0.bias"])
         self.offset_weight = nn.Parameter(head["offset_conv.2.weight"].flatten(1))
         self.offset_bias = nn.Parameter(head["offset_conv.2.bias"])
@@ -134,18 +144,24 @@ class Aliked(nn.Module):
     def _describe(self, levels: list[Tensor], pixels: Tensor, width: int, height: int) -> Tensor:
         last = pixels.new_tensor([width - 1, height - 1])
 
+        tables = [x[0].permute(1, 2, 0) for x in levels]
+
         def features_at(positions: Tensor) -> Tensor:
-            grid = (2 * positions / last - 1)[None]
-            parts = [functional.grid_sample(x.float(), grid, align_corners=True) for x in levels]
-            return functional.normalize(torch.cat(parts, dim=1)[0].permute(1, 2, 0), dim=2)
+            shares = (positions / last).clamp(0, 1).reshape(-1, 2)
+            joined = torch.cat([blend_cells(table, shares) for table in tables], dim=1)
+            return functional.normalize(joined, dim=1).reshape(len(positions), -1, joined.shape[1])
 
         corner = torch.minimum((pixels.floor() - 1).clamp(min=0), last - 3)
         patch = pixels.new_tensor([(x, y) for y in range(3) for x in range(3)])
         context = features_at(corner[:, None] + patch).flatten(1)
         hidden = _selu(functional.linear(context, self.patch_weight, self.patch_bias))
         reach = max(width, height) / 4
-        shifts = functional.linear(hidden, self.offset_weight, self.offset_bias).clamp(-reach, reach)
+        shifts = functional.linear(hidden, self.offset_weight, self.offset_bias).clamp(
+            -reach, reach
+        )
         positions = pixels[:, None] + shifts.reshape(-1, 2, SAMPLES).transpose(1, 2)
-        inside = (torch.minimum(positions, last - positions).amin(dim=2, keepdim=True) + 1).clamp(0, 1)
+        inside = (torch.minimum(positions, last - positions).amin(dim=2, keepdim=True) + 1).clamp(
+            0, 1
+        )
         sampled = functional.linear(features_at(positions) * inside, self.sample_weight)
         return functional.normalize(_selu(sampled).flatten(1) @ self.aggregation, dim=1)

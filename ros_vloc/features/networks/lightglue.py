@@ -66,7 +66,9 @@ class _Layer(nn.Module):
     def within(self, x: Tensor, cosines: Tensor, sines: Tensor, bias: Tensor) -> Tensor:
         def rotated(heads: Tensor) -> Tensor:
             first, second = heads[..., : HEAD_WIDTH // 2], heads[..., HEAD_WIDTH // 2 :]
-            return torch.cat([first * cosines - second * sines, second * cosines + first * sines], -1)
+            return torch.cat(
+                [first * cosines - second * sines, second * cosines + first * sines], -1
+            )
 
         query, key = rotated(split_heads(self.query(x))), rotated(split_heads(self.key(x)))
         updated: Tensor = self.own_update(x, attend(query, key, split_heads(self.value(x)), bias))
@@ -98,7 +100,11 @@ class LightGlue(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         def encode(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             angles = functional.linear(points[:, :2], self.frequencies)
-            return angles.cos().to(self.dtype), angles.sin().to(self.dtype), padding_bias(points[:, 3])
+            return (
+                angles.cos().to(self.dtype),
+                angles.sin().to(self.dtype),
+                padding_bias(points[:, 3]),
+            )
 
         encoding0, encoding1 = encode(points0), encode(points1)
         bias0, bias1 = encoding0[2], encoding1[2]
@@ -112,4 +118,6 @@ class LightGlue(nn.Module):
         scores = scores + bias0[:, None] + bias1
         matchable0 = self.matchability(x0).sigmoid() * points0[:, 3:]
         matchable1 = self.matchability(x1).sigmoid() * points1[:, 3:]
-        return mutual_best(scores.softmax(dim=1) * scores.softmax(dim=0) * matchable0 * matchable1.T)
+        return mutual_best(
+            scores.softmax(dim=1) * scores.softmax(dim=0) * matchable0 * matchable1.T
+        )

@@ -1,4 +1,4 @@
-"""From a dense score map to its strongest peaks, with fixed shapes throughout."""
+"""From dense maps to their strongest peaks and what lies there, with fixed shapes throughout."""
 
 from __future__ import annotations
 
@@ -73,3 +73,24 @@ def neighbourhoods(scores: Tensor, indices: Tensor, radius: int) -> tuple[Tensor
     # Slots beyond the last real peak may point at the image's edge.
     members = (indices[:, None] + flat).clamp(0, height * width - 1)
     return scores.flatten()[members], torch.tensor(offsets, device=scores.device).float()
+
+
+def blend_cells(cells: Tensor, shares: Tensor, normalise: bool = False) -> Tensor:
+    """Bilinear fp32 samples of (H, W, C) cells at (N, 2) shares of the width and height.
+
+    Gathering rows reads only what is needed; GridSample makes a CPU rearrange the whole map first.
+    """
+    rows, columns, depth = (int(size) for size in cells.shape)
+    last = shares.new_tensor([columns - 1, rows - 1])
+    first = torch.minimum((shares * last).floor(), last - 1)
+    across, down = (shares * last - first).split(1, dim=1)
+    corner, table = (
+        (first[:, 1] * columns + first[:, 0]).long(),
+        cells.reshape(rows * columns, depth),
+    )
+    around = [table[corner + step].float() for step in (0, 1, columns, columns + 1)]
+    top_left, top_right, bottom_left, bottom_right = (
+        functional.normalize(x, dim=1) if normalise else x for x in around
+    )
+    top = top_left + across * (top_right - top_left)
+    return top + down * (bottom_left + across * (bottom_right - bottom_left) - top)

@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ros_vloc.features.networks.peaks import neighbourhoods, pixel_positions, strongest, suppress
+from ros_vloc.features.networks.peaks import (
+    blend_cells,
+    neighbourhoods,
+    pixel_positions,
+    strongest,
+    suppress,
+)
 
 CELL = 8
 NMS_RADIUS = 3
@@ -45,29 +51,21 @@ class SuperPoint(nn.Module):
         dense = layer["convDb"](layer["convDa"](x).relu()).float()
 
         heat = functional.pixel_shuffle(logits.softmax(dim=1)[:, :-1], CELL).reshape(height, width)
-        peaks = suppress(heat, NMS_RADIUS, recoveries=RECOVERIES)
+        peaks = suppress(heat, NMS_RADIUS, recoveries=2)
         scores, indices = strongest(peaks, self.max_keypoints, BORDER, spacing=NMS_RADIUS + 1)
         pixels = pixel_positions(indices, width)
         # The heat is a distribution over the corner's position: its local mean beats its mode.
-        around, offsets = neighbourhoods(heat, indices, radius=SUBR)
-        shifts = (around[:, :, None] * offsets).sum(dim=1) / (around.sum(dim=1, keepdim=True) + 1e-9)
+        around, offsets = neighbourhoods(heat, indices, radius=2)
+        shifts = (around[:, :, None] * offsets).sum(dim=1) / (
+            around.sum(dim=1, keepdim=True) + 1e-9
+        )
         return pixels + shifts, scores, _describe(dense, pixels)
 
-import os
-RECOVERIES=int(os.environ.get('REC',2)); SUBR=int(os.environ.get('SUBR',2))
 
 def _describe(dense: Tensor, pixels: Tensor) -> Tensor:
-    """Blend the four cells round each pixel. Only those cells are normalised, not the whole map."""
-    _, depth, rows, columns = (int(size) for size in dense.shape)
-    cells = dense.permute(0, 2, 3, 1).reshape(rows * columns, depth)
-    last = pixels.new_tensor([columns - 1, rows - 1])
-    position = ((pixels - 3.5) / ((last + 1) * CELL - 4.5)).clamp(0, 1) * last
-    first = torch.minimum(position.floor(), last - 1)
-    across, down = (position - first).split(1, dim=1)
-    corner = (first[:, 1] * columns + first[:, 0]).long()
-    top_left, top_right, bottom_left, bottom_right = (
-        functional.normalize(cells[corner + step], dim=1) for step in (0, 1, columns, columns + 1)
+    """Only the four cells round each pixel are normalised, not the whole map."""
+    size = pixels.new_tensor([int(dense.shape[3]), int(dense.shape[2])]) * CELL
+    shares = ((pixels - 3.5) / (size - 4.5)).clamp(0, 1)
+    return functional.normalize(
+        blend_cells(dense[0].permute(1, 2, 0), shares, normalise=True), dim=1
     )
-    top = top_left + across * (top_right - top_left)
-    bottom = bottom_left + across * (bottom_right - bottom_left)
-    return functional.normalize(top + down * (bottom - top), dim=1)

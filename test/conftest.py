@@ -1,0 +1,102 @@
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from ros_vloc.cli.main import main
+from ros_vloc.evaluation import scenes
+from ros_vloc.evaluation.render import Renderer
+from ros_vloc.sources.encoding import record, write_bag
+from support import require
+from tools import cases, test_assets, trials
+from tools.processes import isolate
+
+isolate()
+os.environ.setdefault("VLOC_WEIGHTS", str(test_assets.WEIGHTS))
+os.environ.setdefault("VLOC_CACHE", str(test_assets.CACHE / "engines"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The real recordings. Users do not have them, so only CI insists."""
+    require(cases.DATA.is_dir(), "../shared/data")
+    return cases.DATA
+
+
+@pytest.fixture(scope="session")
+def case_map(data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cases")
+
+    def build(case, features="superpoint"):
+        path = folder / f"{case}-{features}.db"
+        return (
+            path
+            if path.exists()
+            else cases.map_frames(cases.frames_of(case, "map"), path, features)
+        )
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def room():
+    return Renderer(scenes.room())
+
+
+@pytest.fixture(scope="session")
+def lap(room):
+    """Frames of one drive round the room, with poses and depth."""
+    return list(scenes.film(room, trials.laps(70)))
+
+
+@pytest.fixture(scope="session")
+def queries(room):
+    return list(scenes.film(room, trials.laps(12, 0.3), rate=1))
+
+
+@pytest.fixture(scope="session")
+def room_map(lap, tmp_path_factory):
+    return cases.map_frames(
+        lap, tmp_path_factory.mktemp("room") / "room.db", "superpoint", depth=False
+    )
+
+
+@pytest.fixture(scope="session")
+def small_lap(room):
+    """Few and small, for tests that map more than once."""
+    bases = [scenes.round_the_room(index / 70) for index in range(12)]
+    return list(scenes.film(room, bases, camera=scenes.CAMERA.resized(400, 300)))
+
+
+@pytest.fixture(scope="session")
+def _small_map(small_lap, tmp_path_factory):
+    return cases.map_frames(
+        small_lap, tmp_path_factory.mktemp("small") / "small.db", "sift", depth=False
+    )
+
+
+@pytest.fixture
+def small_map(_small_map, tmp_path):
+    return shutil.copy(_small_map, tmp_path / "small.db")
+
+
+@pytest.fixture(scope="session")
+def small_bag(small_lap, tmp_path_factory):
+    path = tmp_path_factory.mktemp("bag") / "drive"
+    write_bag(path, record(replace(frame, read_depth=None) for frame in small_lap))
+    return path
+
+
+@pytest.fixture
+def vloc(capsys):
+    """Run the command; return its output, or its error if it is expected to fail."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        returned = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert returned == status, out + err
+        return err + out if status else out + err
+
+    return run

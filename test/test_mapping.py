@@ -1,0 +1,114 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from ros_vloc import Map, MapBuilder, MappingSettings, Pose
+from ros_vloc.evaluation import scenes
+from ros_vloc.geometry.pose import BODY_FROM_OPTICAL
+from ros_vloc.mapping.picker import Verdict
+from support import assert_close
+from support.folders import write_tum
+from tools.cases import frames_of, localizer_of, map_frames
+from tools.drift import drifted, error_after_alignment
+
+SMALL = scenes.CAMERA.resized(400, 300)
+
+
+def test_keyframes_are_picked_by_motion_and_overlap_and_never_blurred(room, tmp_path):
+    frames = list(
+        scenes.film(
+            room,
+            [scenes.round_the_room(max(0, index - 10) / 900) for index in range(70)],
+            30,
+            SMALL,
+        )
+    )
+    for index in range(31, 70, 6):
+        frames[index] = replace(frames[index], image=cv2.blur(frames[index].image, (15, 1)))
+    with MapBuilder(tmp_path / "map.db", settings=MappingSettings("sift")) as builder:
+        for frame in frames:
+            builder.add(frame)
+        builder.finish()
+    assert builder.skipped[Verdict.STILL] >= 10 and builder.skipped[Verdict.BLURRED] >= 6
+    assert 4 <= len(Map(tmp_path / "map.db")) <= 15
+    assert not {keyframe.stamp for keyframe in Map(tmp_path / "map.db")} & {
+        frame.stamp for frame in frames[31::6]
+    }
+
+
+def test_landmarks_lie_on_the_scene_and_good_poses_stay_put(room, room_map):
+    place = Map(room_map)
+    assert place.quality.largest_shift < 0.002
+    placed = place.placed(20)
+    x, y = np.rint(placed.features.pixels).astype(int).T
+    depths = placed.pose.apply_inverse(placed.landmarks.points)[:, 2]
+    assert np.median(np.abs(depths / room.render(placed.camera, placed.pose)[1][y, x] - 1)) < 0.01
+
+
+def test_a_map_in_utm_coordinates_is_as_accurate(small_lap, tmp_path):
+    utm = scenes.on_floor(691_000, 5_334_000, 1)
+    frames = [replace(frame, map_from_camera=utm @ frame.map_from_camera) for frame in small_lap]
+    fix = localizer_of(map_frames(frames[::2], tmp_path / "map.db", "sift")).cold(frames[5])
+    assert_close(fix.map_from_camera, frames[5].map_from_camera, 0.01, 0.2)
+
+
+MISTAKES = {
+    "inverted": Pose.inverse,
+    "body frame": lambda pose: pose @ BODY_FROM_OPTICAL.inverse(),
+    "order w, x, y, z": lambda pose: Pose.from_values(pose.values()[[0, 1, 2, 6, 3, 4, 5]]),
+}
+
+
+@pytest.mark.parametrize("cause", [*MISTAKES, "clock offset"])
+@pytest.mark.parametrize("case", ["desk", "lounge"])
+def test_poses_that_contradict_the_images_fail_with_the_likely_cause(
+    data, case, cause, tmp_path, vloc
+):
+    frames = frames_of(case, "map")[:30]
+    poses = (
+        [MISTAKES[cause](frame.map_from_camera) for frame in frames]
+        if cause in MISTAKES
+        else [f.map_from_camera for f in frames[1:]]
+    )
+    source = write_tum(
+        tmp_path / "source",
+        [replace(frame, map_from_camera=pose) for frame, pose in zip(frames, poses, strict=False)],
+    )
+    assert cause in vloc("build", source, tmp_path / "map.db", status=1)
+    assert not [*tmp_path.glob("map*")]
+
+
+def test_turning_on_the_spot_needs_depth(room, tmp_path, vloc):
+    spin = [
+        scenes.on_floor(1.5, 0, angle)
+        @ Pose(translation=-scenes.BASE_FROM_CAMERA.translation * (1, 1, 0))
+        for angle in np.arange(0, 1.5, 0.15)
+    ]
+    source = write_tum(
+        tmp_path / "source", list(scenes.film(room, spin, camera=SMALL)), depth_units=5000
+    )
+    assert "no parallax" in vloc(
+        "build", source, tmp_path / "map.db", "--features", "sift", "--no-depth", status=1
+    )
+    assert "10 keyframes" in vloc("build", source, tmp_path / "map.db", "--features", "sift")
+
+
+def test_depth_in_other_units_than_the_poses_fails(small_lap, tmp_path, vloc):
+    source = write_tum(tmp_path / "source", small_lap, depth_units=1000)
+    assert "not in metres" in vloc(
+        "build", source, tmp_path / "map.db", "--features", "sift", status=1
+    )
+
+
+@pytest.mark.parametrize("case", ["desk", "lounge"])
+def test_drift_and_a_jump_are_taken_out_by_loops(case, case_map, tmp_path):
+    path = map_frames(
+        drifted(frames_of(case, "map"), seed=0), tmp_path / "drifted.db", "superpoint"
+    )
+    assert Map(path).quality.loops > 0
+    clean, mended = (
+        error_after_alignment(localizer_of(x), frames_of(case)) for x in (case_map(case), path)
+    )
+    assert mended < {"desk": 1.5, "lounge": 2}[case] * clean

@@ -1,0 +1,156 @@
+"""Fixes over time: fusion with odometry, jumps, hints and loss."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ros_vloc import Fix, LocalizationSettings, Map, Navigator, Pose, Reason
+from ros_vloc.errors import VlocError
+from ros_vloc.evaluation import scenes
+from ros_vloc.evaluation.render import Renderer
+from ros_vloc.geometry.frame import SECOND
+from ros_vloc.jobs.editing import Edit, merge_maps
+from ros_vloc.localization.correction import Correction
+from ros_vloc.localization.estimator import Belief, Estimator, State
+from support import assert_close
+from tools import trials
+from tools.cases import localizer_of, map_frames
+
+SMALL = scenes.CAMERA.resized(400, 300)
+
+
+def at(x):
+    return scenes.on_floor(x, 0, 0)
+
+
+def fix(seconds, x, odometry=0.0):
+    return Belief(
+        round(seconds * SECOND), at(x), np.eye(6) * 1e-4, None if odometry is None else at(odometry)
+    )
+
+
+def test_states_follow_the_fixes_and_the_coasting_limits():
+    estimator = Estimator(LocalizationSettings())
+    assert estimator.state(0, at(0)) is State.SEARCHING
+    assert estimator.offer(fix(0, 5), unaided=True)
+    states = [
+        estimator.state(round(t * SECOND), odometry)
+        for t, odometry in ((0.1, at(0)), (3, at(1)), (11, at(0)), (3, at(9)), (1, None))
+    ]
+    assert states == [State.TRACKING, State.COASTING, State.LOST, State.LOST, State.LOST]
+    assert_close(estimator.belief(SECOND, at(1)).map_from_base, at(6))
+
+
+def test_fixes_are_weighed_by_their_covariances():
+    estimator = Estimator(LocalizationSettings())
+    estimator.offer(fix(0, 0), unaided=True)
+    estimator.offer(replace(fix(0, 0.04), covariance=np.eye(6) * 3e-4), unaided=True)
+    assert estimator.belief(0, at(0)).map_from_base.translation[0] == pytest.approx(0.01)
+
+
+def test_a_jump_needs_several_unaided_fixes_that_agree_and_is_lost_meanwhile():
+    estimator = Estimator(LocalizationSettings())
+    estimator.offer(fix(0, 0), unaided=True)
+    assert not any(estimator.offer(fix(t, 3), unaided=False) for t in np.arange(0.1, 1, 0.1))
+    assert not any(estimator.offer(fix(1 + step / 10, 3 + step), unaided=True) for step in range(8))
+    assert estimator.offer(fix(2, 0), unaided=True) and estimator.resets == 1
+    assert not any(estimator.offer(fix(t, 3), unaided=True) for t in (2.1, 2.2, 2.3))
+    assert estimator.state(round(2.3 * SECOND), at(0)) is State.LOST
+    assert estimator.offer(fix(2.4, 3), unaided=True) and estimator.resets == 2
+
+
+def test_corrections_are_eased_in_however_far_the_base_is_from_odom_s_origin():
+    correction, far = Correction(), at(500)
+    bases = [
+        correction.step(Belief(0, pose, np.eye(6), far), resets=1) @ far
+        for pose in [at(0), *[scenes.on_floor(0.1, 0, 0.03)] * 9]
+    ]
+    assert max(a.distance_to(b)[0] for a, b in zip(bases, bases[1:], strict=False)) <= 0.02
+    assert_close(bases[-1], scenes.on_floor(0.1, 0, 0.03))
+    assert_close(correction.step(Belief(0, at(9), np.eye(6), far), resets=2) @ far, at(9))
+
+
+def driven(renderer, bases):
+    frames = scenes.film(renderer, bases, 30, SMALL)
+    return [
+        replace(frame, odom_from_base=odometry)
+        for frame, odometry in zip(frames, scenes.drifting(bases, 0.02), strict=True)
+    ]
+
+
+def test_a_glimpse_of_a_poster_is_rejected(room, room_map):
+    frames = driven(room, [scenes.round_the_room(index / 600) for index in range(12)])
+    (poster,) = scenes.film(room, [scenes.round_the_room(0.5)], camera=SMALL)
+    frames[6] = replace(frames[6], image=poster.image)
+    results = list(map(Navigator(localizer_of(room_map), LocalizationSettings()).locate, frames))
+    assert results.pop(6).reason is Reason.UNCONFIRMED
+    for result, frame in zip(results, frames[:6] + frames[7:], strict=True):
+        assert_close(result.map_from_camera, frame.map_from_camera, 0.04, 1)
+
+
+def test_planar_mode_levels_fixes_and_refuses_those_off_the_floor(room_map, queries):
+    navigator = Navigator(localizer_of(room_map), LocalizationSettings(planar=True))
+    base, _ = navigator.locate(queries[0]).of_base(queries[0].base_from_camera)
+    assert base.translation[2] == pytest.approx(0, abs=1e-9) and base.rotation[
+        2, 2
+    ] == pytest.approx(1)
+    assert (
+        navigator.locate(replace(queries[1], base_from_camera=Pose())).reason
+        is Reason.OFF_THE_FLOOR
+    )
+
+
+@pytest.fixture(scope="module")
+def aisles(tmp_path_factory):
+    """Ten identical aisles, mapped with odometry that drifts."""
+    renderer, bases = Renderer(scenes.aisles(10)), trials.down_the_aisles(10, 0.5)
+    frames = [
+        replace(frame, map_from_camera=frame.odom_from_camera) for frame in driven(renderer, bases)
+    ]
+    return (
+        renderer,
+        frames,
+        map_frames(
+            frames, tmp_path_factory.mktemp("aisles") / "aisles.db", "superpoint", depth=False
+        ),
+    )
+
+
+def test_identical_aisles_make_no_false_loop_and_no_false_merge(aisles, tmp_path):
+    _, frames, path = aisles
+    assert Map(path).quality.loops == 0 and Map(path).quality.largest_shift < 0.2
+    with pytest.raises(VlocError, match="more than one way"):
+        merge_maps(
+            Edit(path, tmp_path / "merged.db"),
+            map_frames(frames[:12], tmp_path / "one.db", "superpoint"),
+        )
+    assert not (tmp_path / "merged.db").exists()
+
+
+def test_identical_aisles_are_refused_until_a_hint_says_which_and_then_tracked(aisles):
+    renderer, mapped, path = aisles
+    bases = [scenes.on_floor(2 + index / 40, 2 * scenes.AISLE_SPACING, 0) for index in range(40)]
+    frames, navigator = (
+        driven(renderer, bases),
+        Navigator(localizer_of(path), LocalizationSettings()),
+    )
+    assert {navigator.locate(frame).reason for frame in frames[:3]} == {Reason.AMBIGUOUS}
+    # The map is where its drifting odometry put it.
+    drift = (
+        mapped[26].map_from_camera
+        @ (trials.down_the_aisles(10, 0.5)[26] @ scenes.BASE_FROM_CAMERA).inverse()
+    )
+    navigator.suggest(drift @ bases[3] @ scenes.on_floor(0.4, -0.3, 0.2))
+    for frame in frames[3:]:
+        assert_close(
+            navigator.locate(frame).map_from_camera, drift @ frame.map_from_camera, 0.15, 2
+        )
+
+
+def test_a_wrong_hint_does_not_stop_a_fix(room_map, queries):
+    navigator = Navigator(localizer_of(room_map), LocalizationSettings())
+    navigator.suggest(scenes.round_the_room(0.5))
+    result = navigator.locate(queries[0])
+    assert isinstance(result, Fix)
+    assert_close(result.map_from_camera, queries[0].map_from_camera, 0.02, 0.3)

@@ -1,0 +1,221 @@
+import functools
+import http.server
+import importlib
+import io
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ros_vloc import Localizer, Map, VlocError
+from ros_vloc.features import method as methods
+from ros_vloc.features.method import KINDS, load_method
+from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.runtime.choice import choose_runtime
+from ros_vloc.runtime.export import export_onnx
+from ros_vloc.runtime.parity import agreement_with_torch
+from ros_vloc.runtime.tensorrt_runtime import TensorRtRuntime, build_engine
+from ros_vloc.runtime.torch_runtime import TorchRuntime
+from support import assert_close, require
+from support.fake_tensorrt import FakeDevice, cpu_session, fake_tensorrt
+from tools.cases import CASES, HLOC, Score, frames_of
+from tools.test_assets import WEIGHTS
+
+NETWORKS = ("superpoint", "superglue", "aliked", "lightglue")
+PICTURE = dead_leaves(160, 128, seed=5)
+
+
+def graph_of(network):
+    method = load_method(NETWORKS[NETWORKS.index(network) // 2 * 2], TorchRuntime("cpu"))
+    return method.match.graph() if "glue" in network else method.extract.graph(320, 256)
+
+
+@functools.cache
+def half_graph(network):
+    return export_onnx(graph_of(network), "fp16")
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_fp16_graph_s_arithmetic_agrees_with_torch(network):
+    graph, session = graph_of(network), cpu_session(half_graph(network))
+    assert (
+        agreement_with_torch(
+            graph, lambda inputs: session.run(None, dict(zip(graph.inputs, inputs, strict=True)))
+        )
+        > 0.95
+    )
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_a_real_engine_builds(network):
+    require(importlib.util.find_spec("tensorrt_rtx_bindings"), "TensorRT for RTX")
+    importlib.import_module("tensorrt_rtx_libs")
+    trt = importlib.import_module("tensorrt_rtx_bindings")
+
+    def for_an_absent_gpu(config):
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(trt.ComputeCapability.SM86, 0)
+
+    assert (
+        len(
+            build_engine(
+                trt, trt.Logger(trt.Logger.ERROR), half_graph(network), True, for_an_absent_gpu
+            )
+        )
+        > 10**6
+    )
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLOC_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def extract_under(trt, device):
+    return load_method("superpoint", TensorRtRuntime(trt, device)).extract(PICTURE)
+
+
+def assert_as_torch(features):
+    expected = load_method("superpoint", TorchRuntime("cpu")).extract(PICTURE)[:20]
+    assert (
+        np.linalg.norm(expected.pixels[:, None] - features.pixels, axis=2).min(axis=1).max() < 0.1
+    )
+
+
+@pytest.mark.parametrize("version", ["8.6.2", "10.3.0", "11.1.0"])
+def test_each_tensorrt_builds_once_and_runs(version, empty_cache):
+    trt = fake_tensorrt(version, device := FakeDevice())
+    for _ in range(2):
+        assert_as_torch(extract_under(trt, device))
+    assert trt.builds == ["fp16"]
+
+
+def test_engines_are_kept_apart_by_gpu_and_version_and_a_broken_one_is_rebuilt(empty_cache):
+    for version, name in (("10.3.0", "Orin"), ("10.3.0", "H100"), ("11.1.0", "H100")):
+        extract_under(trt := fake_tensorrt(version, device := FakeDevice(name)), device)
+    assert len(engines := [*empty_cache.rglob("*.engine")]) == 3
+    for engine in engines:
+        engine.write_bytes(b"broken")
+    assert_as_torch(extract_under(trt, device))
+    assert trt.builds == ["fp16", "fp16"]
+
+
+def test_a_wrong_fp16_engine_is_loudly_replaced_by_fp32(empty_cache, caplog):
+    assert_as_torch(
+        extract_under(
+            trt := fake_tensorrt("10.3.0", device := FakeDevice(), corrupt=["fp16"]), device
+        )
+    )
+    assert trt.builds == ["fp16", "fp32"] and "ENGINE MISMATCH" in caplog.text
+
+
+@pytest.mark.parametrize("fault", ["wrong", "fails"])
+def test_with_no_right_engine_nothing_is_used_or_kept(empty_cache, fault):
+    trt = fake_tensorrt(
+        "10.3.0", device := FakeDevice(), corrupt=["fp16", "fp32"] * (fault == "wrong")
+    )
+    trt.fails_to_run = fault == "fails"
+    with pytest.raises(VlocError, match="no right engine"):
+        extract_under(trt, device)
+    assert not [*empty_cache.rglob("*.engine")]
+
+
+@pytest.mark.parametrize("runtime", ["torch", "tensorrt"])
+def test_a_map_built_under_openvino_works_under_the_others(room_map, queries, runtime):
+    device = FakeDevice()
+    chosen = (
+        TorchRuntime("cpu")
+        if runtime == "torch"
+        else TensorRtRuntime(fake_tensorrt("10.3.0", device), device)
+    )
+    localizer = Localizer(Map(room_map), load_method("superpoint", chosen))
+    assert_close(localizer.cold(queries[1]).map_from_camera, queries[1].map_from_camera, 0.02, 0.3)
+    features = localizer.map.placed(0).features[:200]
+    assert np.mean(np.equal(*localizer.method.match(features, features).T)) == 1
+
+
+def test_auto_says_which_and_why_and_a_named_runtime_is_never_swapped(caplog, monkeypatch):
+    monkeypatch.setattr("ctypes.CDLL", lambda name: open(f"/absent/{name}"))  # noqa: SIM115, PTH123
+    with caplog.at_level("INFO", "ros_vloc"):
+        assert choose_runtime().name == "openvino"
+    assert "openvino (the fastest here; tensorrt: no NVIDIA driver" in caplog.text
+    with pytest.raises(VlocError, match="cuda: no NVIDIA driver"):
+        choose_runtime("cuda")
+
+
+def test_after_prepare_a_fix_needs_neither_torch_nor_ros_and_tells_no_one(
+    room_map, small_bag, vloc
+):
+    assert "ready under" in vloc("prepare", room_map, "--size", "400X300", "--runtime", "cpu")
+    program = (
+        "import sys, ros_vloc\n"
+        "results = [r for _, r in ros_vloc.localize(*sys.argv[1:], runtime='cpu')]\n"
+        "assert all(isinstance(r, ros_vloc.Fix) for r in results)\n"
+        "assert not {'torch', 'rclpy', 'openvino_telemetry'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program, room_map, small_bag]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(None, "is missing"), (b"a pickle", "is not the makers' file")]
+)
+def test_missing_or_other_weights_are_an_error_that_says_what_to_do(
+    small_bag, tmp_path, monkeypatch, vloc, content, cause
+):
+    monkeypatch.setenv("VLOC_WEIGHTS", str(tmp_path))
+    if content:
+        (tmp_path / "superpoint_v1.pth").write_bytes(content)
+    message = vloc("build", small_bag, tmp_path / "map.db", status=1)
+    assert cause in message and "vloc weights fetch" in message and not [*tmp_path.glob("map*")]
+
+
+def test_fetch_shows_the_licence_asks_downloads_and_checks(tmp_path, monkeypatch, vloc):
+    served, kept = tmp_path / "served", tmp_path / "kept"
+    served.mkdir()
+    server = http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
+    )
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    kind = KINDS["superpoint"]
+    local = [
+        replace(
+            n, checkpoint=replace(n.checkpoint, folder_url=f"http://127.0.0.1:{server.server_port}")
+        )
+        for n in kind.networks
+    ]
+    monkeypatch.setitem(methods.KINDS, "superpoint", replace(kind, networks=local))
+    monkeypatch.setenv("VLOC_WEIGHTS", str(kept))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("sys.stdin", io.StringIO("\nYes\n"))
+    assert "NON-COMMERCIAL" in vloc("weights", "fetch", status=1)
+    assert "could not download" in vloc("weights", "fetch", status=1)
+    (served / "superpoint_v1.pth").write_bytes(b"tampered")
+    assert "expected SHA-256" in vloc("weights", "fetch", "--yes", status=1)
+    assert not [*kept.iterdir()]
+    for network in local:
+        (served / network.checkpoint.name).write_bytes(
+            (WEIGHTS / network.checkpoint.name).read_bytes()
+        )
+    vloc("weights", "fetch", "--yes")
+    server.shutdown()
+    assert all(network.checkpoint.is_whole() for network in local)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("runtime", ["tensorrt", "cuda"])
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_gpu_agrees_with_torch_on_the_cpu(runtime, network):
+    graph = graph_of(network)
+    assert agreement_with_torch(graph, choose_runtime(runtime).load(graph)) > 0.95
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("runtime", ["tensorrt", "cuda"])
+@pytest.mark.parametrize("case", CASES[:3])
+def test_the_gpu_is_as_accurate_as_hloc(runtime, case, case_map):
+    score = Score.of(frames_of(case), Localizer(Map(case_map(case)), runtime).cold)
+    assert score.wrong == 0 and score.within(0.05) >= 0.9 * HLOC[case][0]

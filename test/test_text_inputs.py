@@ -1,0 +1,162 @@
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ros_vloc.errors import VlocError
+from ros_vloc.geometry.camera import Camera
+from ros_vloc.sources.calibration import calibration_from_info, looks_rectified, read_calibration
+from ros_vloc.sources.encoding import header, info_message, new
+from ros_vloc.sources.pose_lists import read_poses
+from support.folders import calibration_text
+
+ROWS = ["1305031102.175304 1.5 -0.25 3 0 0.6 0 0.8", "1305031102.5 2.5 -0.5 4 0.8 0 0 0.6"]
+CLEAN = "\n".join(ROWS)
+NAMES = "timestamp tx ty tz qx qy qz qw"
+
+
+def reordered(order, header_line):
+    return "\n".join([header_line, *(",".join(row.split()[i] for i in order) for row in ROWS)])
+
+
+SAVED = {
+    "commas": CLEAN.replace(" ", ","),
+    "commas and spaces": CLEAN.replace(" ", ", "),
+    "tabs": CLEAN.replace(" ", "\t"),
+    "aligned": CLEAN.replace(" ", "    "),
+    "semicolons and decimal commas": CLEAN.replace(" ", ";").replace(".", ","),
+    "decimal commas": CLEAN.replace(".", ","),
+    "quoted": "\n".join(",".join(f'"{cell}"' for cell in row.split()) for row in ROWS),
+    "byte-order mark and CRLF": f"\ufeff# {NAMES}\r\n" + CLEAN.replace("\n", "\r\n"),
+    "title, header and empty rows": f"Run 3, Tuesday\n\n{NAMES.upper()}\n{ROWS[0]}\n,,,,\n\n{ROWS[1]}\n".replace(
+        " ", ","
+    ),
+    "reversed and repeated": "\n".join([ROWS[1], ROWS[0], ROWS[1]]),
+    "trailing separators": "\n".join(row.replace(" ", ",") + ",," for row in ROWS),
+    "w first": reordered([0, 1, 2, 3, 7, 4, 5, 6], "time,x,y,z,qw,qx,qy,qz"),
+    "time last": reordered([1, 2, 3, 4, 5, 6, 7, 0], "x [m],y [m],z [m],q_x,q_y,q_z,q_w,Time (s)"),
+    "an index column": "\n".join(
+        ["," + NAMES, *(f"{i} {row}" for i, row in enumerate(ROWS))]
+    ).replace(" ", ","),
+    "nanoseconds": CLEAN.replace("1305031102.175304", "1305031102175304000").replace(
+        "1305031102.5", "1.3050311025e18"
+    ),
+}
+
+
+def poses_from(text, tmp_path):
+    (tmp_path / "poses.txt").write_bytes(text.encode())
+    return read_poses(tmp_path / "poses.txt")
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_pose_lists_as_people_save_them(text, tmp_path):
+    poses = poses_from(text, tmp_path)
+    assert poses.stamps == [1305031102_175304000, 1305031102_500000000]
+    np.testing.assert_allclose(
+        [pose.values() for pose in poses.poses], np.loadtxt(ROWS)[:, 1:], atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no rows"),
+        (CLEAN.replace("2.5 ", "nan ", 1), "line 2"),
+        (CLEAN + "\n1305031103 1 2", "line 3: expected at least"),
+        (CLEAN.replace("0.8", "8"), "unit length"),
+        ("1 0 0 0 1 0 0 0 1 0 0 0", "found 12 values"),
+        ("\n".join("1.30503E+09" + row[row.index(" ") :] for row in ROWS), "rounded"),
+    ],
+)
+def test_a_bad_pose_list_names_its_fault(text, cause, tmp_path):
+    with pytest.raises(VlocError, match=cause):
+        poses_from(text, tmp_path)
+
+
+CAMERA = Camera(848, 800, 284.5, 285.5, 424.4, 393.7, "equidistant", (0.0008, 0.031, -0.03, 1e-5))
+KALIBR = """%YAML:1.0
+cam0:
+  intrinsics: [1, 1, 1, 1]
+  resolution: [10, 10]
+  rostopic: /other
+cam1:
+  camera_model: pinhole
+  intrinsics: [284.5, 285.5, 424.4, 393.7]
+  distortion_model: Equidistant
+  distortion_coeffs: [0.0008, 0.031, -0.03, 1e-5]
+  resolution: [848, 800]
+  rostopic: /left/image_raw
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        calibration_text(CAMERA),
+        "\ufeff" + calibration_text(CAMERA).upper().replace("\n", "\r\n"),
+        KALIBR,
+    ],
+)
+def test_ros_and_kalibr_files(text, tmp_path):
+    (tmp_path / "camera.yaml").write_bytes(text.encode())
+    assert read_calibration(tmp_path / "camera.yaml", "/left/image_raw/compressed").raw == CAMERA
+
+
+def test_a_chain_with_no_camera_for_the_topic_is_refused(tmp_path):
+    (tmp_path / "chain.yaml").write_text(KALIBR)
+    with pytest.raises(VlocError, match="none of its 2 cameras"):
+        read_calibration(tmp_path / "chain.yaml", "/right")
+
+
+def test_camera_info_applies_roi_then_binning():
+    info = info_message(header(1, "camera"), Camera(1280, 960, 1000, 1000, 640, 480))
+    info = replace(
+        info,
+        binning_x=2,
+        binning_y=2,
+        roi=new("sensor_msgs/RegionOfInterest", 100, 40, 800, 1000, False),
+    )
+    assert calibration_from_info(info).raw == Camera(500, 400, 500, 500, 270, 220)
+
+
+def test_rectified_images_use_the_projection_and_the_rectification():
+    info = info_message(
+        header(1, "camera"), Camera(640, 480, 500, 500, 320, 240, distortion=(-0.3, 0.1, 0, 0, 0))
+    )
+    turn = np.array([[0.995004, 0, 0.099833], [0, 1, 0], [-0.099833, 0, 0.995004]])
+    info = replace(
+        info, r=turn.ravel(), p=np.array([400.0, 0, 300, -48, 0, 400, 250, 0, 0, 0, 1, 0])
+    )
+    calibration = calibration_from_info(info)
+    # The optical axis, turned a tenth of a radian into the rectified frame.
+    np.testing.assert_allclose(
+        calibration.camera(True).rays([[300 + 400 * np.tan(0.1), 250]]), [[0, 0]], atol=1e-5
+    )
+    assert calibration.baseline == pytest.approx(0.12)
+    assert calibration.camera(False).distortion[0] == -0.3
+    assert [
+        *map(looks_rectified, ("/left/image_rect_color", "/zed/rect/image", "/direct/image_raw"))
+    ] == [True, True, False]
+
+
+@pytest.mark.parametrize("read", [read_poses, read_calibration])
+def test_fuzzed_files_are_read_or_refused_plainly(read, tmp_path):
+    rng, accepted = np.random.default_rng(0), 0
+    seeds = (
+        [*SAVED.values()]
+        if read is read_poses
+        else [calibration_text(CAMERA), KALIBR.replace("cam0", "x")]
+    )
+    pieces = [*'0123456789 ,;.-e\t\n\r"#:[]{}&*!\0é', "1e999", "nan", "null", "[[1], 2]"]
+    for _ in range(1200):
+        text = list(seeds[rng.integers(len(seeds))])
+        for _ in range(rng.integers(1, 4)):
+            start = rng.integers(len(text))
+            text[start : start + rng.integers(4)] = pieces[rng.integers(len(pieces))]
+        (tmp_path / "file").write_bytes("".join(text).encode())
+        with suppress(VlocError):
+            read(tmp_path / "file")
+            accepted += 1
+    assert 50 < accepted < 1100

@@ -1,0 +1,359 @@
+"""Speed beside hloc's networks, in one run. Every time is a mean over all frames, decoding and refusals included."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import ros_vloc
+from ros_vloc.evaluation import scenes
+from ros_vloc.evaluation.render import Renderer
+from ros_vloc.features.method import load_method
+from ros_vloc.jobs.building import MapBuilder
+from tools import drive, trials
+from tools.cases import CASES, DATA, HLOC, frames_of, localizer_of, map_frames
+from tools.drift import drifted, error_after_alignment
+from tools.processes import PROGRAMS, isolate, node_command, running
+from tools.robot import Robot
+from tools.table import Table
+from tools.test_assets import REFERENCE, SHARED
+
+PARTS = ("cold", "mapping", "interfaces", "drive", "drift")
+#: Case of the map, frames, features, whether cold, and how many times faster than the peer.
+QUERIES = [
+    *((case, f"{case}/query", "superpoint", True, 40) for case in CASES[:3]),
+    ("lounge-far", "lounge-far/query", "superpoint", True, 10),
+    ("lounge", "desk/query", "superpoint", True, 10),
+    ("desk", "lounge/query", "superpoint", True, 10),
+    *((case, f"{case}/query", "aliked", True, 15) for case in CASES[:3]),
+    *((case, f"{case}/query", "sift", True, None) for case in CASES[:3]),
+    ("desk", "desk/video", "superpoint", False, 300),
+]
+
+
+def output_of(*command: object) -> str:
+    return subprocess.run([*map(str, command)], capture_output=True, text=True, check=True).stdout
+
+
+@dataclass
+class Bench:
+    folder: Path
+    runtime: str
+    peer_device: str
+    table: Table
+
+    @cached_property
+    def peer(self) -> dict[str, float]:
+        script = (
+            sys.executable,
+            SHARED / "tools" / "peer_time.py",
+            REFERENCE / "valis" / "superglue_models",
+        )
+        return {
+            case: json.loads(output_of(*script, DATA / case, self.peer_device))["query_ms"]
+            for case in CASES
+        }
+
+    def map_of(self, case: str, features: str = "superpoint") -> Path:
+        path = self.folder / f"{case}-{features}.db"
+        if not path.exists():
+            output_of(
+                PROGRAMS / "vloc",
+                "build",
+                DATA / case / "map",
+                path,
+                "--features",
+                features,
+                "--runtime",
+                self.runtime,
+            )
+        return path
+
+    def localize(self, path: Path, source: Path, cold: bool = True) -> tuple[float, float]:
+        """The command's own mean and 95th percentile, in milliseconds."""
+        options = ["-o", self.folder / "poses.txt", "--runtime", self.runtime, *["--cold"] * cold]
+        summary = output_of(PROGRAMS / "vloc", "localize", path, source, *options)
+        mean, slow = re.findall(r"([\d.]+) ms", summary)
+        return float(mean), float(slow)
+
+    def cold(self, plot: Path | None) -> None:
+        self.table.start(
+            "query",
+            "features",
+            "peer, ms",
+            "ms",
+            "95th percentile",
+            "times faster",
+            "target",
+            "within 5 cm, 5°",
+            "wrong",
+            "median, cm",
+        )
+        bars, medians = {}, []
+        for case, frames, features, cold, target in QUERIES:
+            own, peer = frames.split("/")[0] == case, self.peer[frames.split("/")[0]]
+            mean, slow = self.localize(self.map_of(case, features), DATA / frames, cold)
+            score = json.loads(
+                output_of(
+                    sys.executable,
+                    SHARED / "tools" / "score.py",
+                    DATA / frames,
+                    self.folder / "poses.txt",
+                )
+            )
+            needed = (
+                HLOC[case][0] * {"superpoint": 1, "aliked": 0.95}.get(features, 0)
+                if cold
+                else 0.95 * score["frames"]
+            )
+            wrong = score["wrong"] if own else score["fixes"]
+            title = (
+                (case if cold else "desk/video, tracking")
+                if own
+                else f"{frames.split('/')[0]} in {case}'s map"
+            )
+            accuracy = (
+                [f"{score['within_5cm_5deg']} of {score['frames']}", wrong, score["median_cm"]]
+                if own
+                else ["", wrong, ""]
+            )
+            passed = (
+                not wrong
+                and peer / mean >= (target or 0)
+                and (not own or score["within_5cm_5deg"] >= needed)
+            )
+            self.table.row(
+                [
+                    title,
+                    features,
+                    round(peer),
+                    mean,
+                    slow,
+                    f"{peer / mean:.0f}",
+                    target or "",
+                    *accuracy,
+                ],
+                passed,
+            )
+            if features == "superpoint":
+                bars[title] = peer, mean
+                medians += [score["median_cm"] / HLOC[case][1]] if own and cold else []
+        ratio = float(np.exp(np.mean(np.log(medians))))
+        self.table.row(
+            ["median error over hloc's, geometric mean", "superpoint", *[""] * 7, f"{ratio:.2f}"],
+            ratio < 1,
+        )
+        if plot:
+            draw(bars, plot)
+
+    def mapping(self) -> None:
+        self.table.start(
+            "mapping", "ms a frame", "peer's query over that", "target", "MB", "share of hloc's"
+        )
+        method = load_method("superpoint", self.runtime)
+        for case in CASES[:3]:
+            source = ros_vloc.open_source(
+                DATA / case / "map", ros_vloc.Request(wants_poses=True, wants_depth=True)
+            )
+            for _ in range(2):  # the first run loads the engine
+                start = time.perf_counter()
+                with MapBuilder(
+                    self.folder / "timed.db",
+                    settings=ros_vloc.MappingSettings(overwrite=True),
+                    runtime=method,
+                ) as builder:
+                    for frame in source:
+                        builder.add(frame)
+                    builder.finish()
+            each, size = (
+                1000 * (time.perf_counter() - start) / len(source),
+                builder.path.stat().st_size / 1e6,
+            )
+            cells = [
+                case,
+                f"{each:.0f}",
+                f"{self.peer[case] / each:.0f}",
+                25,
+                f"{size:.1f}",
+                f"{size / HLOC[case][2]:.0%}",
+            ]
+            self.table.row(cells, self.peer[case] / each >= 25 and size <= HLOC[case][2] / 4)
+
+    def interfaces(self) -> None:
+        self.table.start("cold query on desk through", "ms", "over the command line's")
+        path, source = self.map_of("desk"), DATA / "desk" / "query"
+        command = self.localize(path, source)[0]
+        self.table.row(["the command line", command, ""])
+        steps = ros_vloc.localize(
+            path, source, ros_vloc.LocalizationSettings(cold=True), runtime=self.runtime
+        )
+        ends = [time.perf_counter() for _ in steps]
+        times = {"Python": 1000 * float(np.mean(np.diff(ends)))}
+        frames = [replace(frame, map_from_camera=None) for frame in frames_of("desk")]
+        with (
+            running(node_command("vloc_relocalizer", map=path, cold=True, runtime=self.runtime)),
+            Robot(compressed=True) as robot,
+        ):
+            robot.connect({"": frames[0]}, "/vloc_relocalizer")
+            for frame in frames:
+                robot.step(frame, seconds=0.05)
+            robot.until(lambda: robot.status()["frames"] == str(len(frames)))
+            times["the node, from arrival to publishing"] = float(robot.status()["mean ms"])
+        for name, mean in times.items():
+            self.table.row(
+                [name, f"{mean:.1f}", f"{mean / command - 1:+.0%}"], mean <= 1.15 * command
+            )
+        program = "import sys, ros_vloc; print(type(next(ros_vloc.localize(*sys.argv[1:3], runtime=sys.argv[3]))[1]).__name__)"
+        start = time.perf_counter()
+        fixed = (
+            output_of(sys.executable, "-c", program, path, source, self.runtime).strip() == "Fix"
+        )
+        self.table.row(
+            [
+                "a new process, to its first fix and exit",
+                f"{1000 * (time.perf_counter() - start):.0f}",
+                "",
+            ],
+            fixed and time.perf_counter() - start < 3,
+        )
+
+    def drive(self) -> None:
+        self.table.start("a rendered drive at 30 Hz, VGA, through the nodes", "measured", "target")
+        renderer, path = Renderer(scenes.room()), self.folder / "room.db"
+        lap = [
+            replace(frame, read_depth=None)
+            for frame in scenes.film(renderer, trials.laps(600), drive.RATE)
+        ]
+        output_of(PROGRAMS / "vloc", "prepare", "--runtime", self.runtime)
+        with running(node_command("vloc_mapper", map=path, runtime=self.runtime)), Robot() as robot:
+            robot.connect({"": lap[0]})
+            start = time.monotonic()
+            for index, frame in enumerate(lap):
+                robot.spin(start + index / drive.RATE - time.monotonic())
+                robot.show(frame)
+            robot.spin(1.2)
+            judged = sum(
+                int(count)
+                for name, count in robot.status().items()
+                if name.startswith(("frames", "keyframes"))
+            )
+        self.table.row(
+            [
+                "frames that the mapper had dealt with a second after the last",
+                f"{judged} of {len(lap)}",
+                "all",
+            ],
+            judged == len(lap),
+        )
+        result = drive.drive(path, drive.film_drive(renderer), in_real_time=True)
+        errors = result.errors()
+        near, worst = (
+            np.mean(np.all(errors < (0.05, 2), axis=1)),
+            errors[np.isfinite(errors[:, 0]), 0].max(),
+        )
+        prompt = np.mean(np.delete(result.delays, drive.BLACKOUT) < 0.05)
+        self.table.row(["map -> base within 5 cm and 2°", f"{near:.1%}", "95%"], near >= 0.95)
+        self.table.row(["worst error", f"{100 * worst:.1f} cm", "50 cm"], worst < 0.5)
+        self.table.row(
+            [
+                "largest correction in one step while tracking",
+                f"{100 * result.corrections.max():.1f} cm",
+                "2 cm",
+            ],
+            result.corrections.max() <= 0.02,
+        )
+        self.table.row(
+            ["frames outside the blackout with a visual pose within 50 ms", f"{prompt:.1%}", "95%"],
+            prompt >= 0.95,
+        )
+
+    def drift(self) -> None:
+        self.table.start(
+            "median error after alignment, cm",
+            "clean poses",
+            "2% drift and a 10 cm jump, three seeds",
+            "median ratio",
+            "target",
+        )
+        for case in CASES[:3]:
+            clean, errors = (
+                error_after_alignment(localizer_of(self.map_of(case)), frames_of(case)),
+                [],
+            )
+            for seed in range(3):
+                try:
+                    path = map_frames(
+                        drifted(frames_of(case, "map"), seed),
+                        self.folder / "drifted.db",
+                        "superpoint",
+                    )
+                    errors.append(error_after_alignment(localizer_of(path), frames_of(case)))
+                except ros_vloc.VlocError:
+                    errors.append(np.inf)
+            ratio = np.median(errors) / clean
+            self.table.row(
+                [
+                    case,
+                    f"{100 * clean:.2f}",
+                    ", ".join(f"{100 * e:.2f}" for e in errors),
+                    f"{ratio:.2f}",
+                    1.5,
+                ],
+                ratio <= 1.5,
+            )
+
+
+def draw(bars: dict[str, tuple[float, float]], path: Path) -> None:
+    axes = (figure := Figure(figsize=(8, 3.8), layout="constrained")).subplots()
+    rows, (peer, ours) = np.arange(len(bars)), np.transpose(list(bars.values()))
+    axes.barh(rows - 0.2, peer, 0.38, color="#b6bdc9", label="hloc's networks")
+    labels = [f"{b:.1f} ms, {a / b:.0f} times faster" for a, b in bars.values()]
+    axes.bar_label(
+        axes.barh(rows + 0.2, ours, 0.38, color="#1a9850", label="ros_vloc"),
+        labels,
+        padding=4,
+        fontsize=9,
+    )
+    axes.set(
+        xscale="log",
+        xlim=(1, None),
+        xlabel="milliseconds a frame",
+        yticks=rows,
+        yticklabels=list(bars),
+    )
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runtime", default="cpu")
+    parser.add_argument("--peer-device", default="cpu")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--plot", type=Path, help="save a chart of the cold queries here")
+    options = parser.parse_args()
+    isolate()
+    print(
+        f"ros_vloc under {load_method('superpoint', options.runtime).runtime}; the peer on {options.peer_device}"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), options.runtime, options.peer_device, Table())
+        for part in options.only:
+            bench.cold(options.plot) if part == "cold" else getattr(bench, part)()
+    return bench.table.failures
+
+
+if __name__ == "__main__":
+    sys.exit(main())

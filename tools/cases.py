@@ -1,0 +1,109 @@
+"""The real recordings in ../shared, and maps of them and of rendered places."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from ros_vloc.evaluation.figures import CHI2_95
+from ros_vloc.features.method import Method, load_method
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.jobs.building import MapBuilder
+from ros_vloc.localization.localizer import Localizer
+from ros_vloc.localization.result import Fix, Result
+from ros_vloc.settings import MappingSettings
+from ros_vloc.sources.open import open_source
+from ros_vloc.sources.source import Request
+from ros_vloc.store.reader import Map
+from tools.test_assets import SHARED
+
+DATA = SHARED / "data"
+CASES = ("desk", "lounge", "castle", "lounge-far")
+#: hloc on each case: frames within 5 cm and 5 degrees, median error in cm, and map size in MB.
+HLOC = {
+    "desk": (56, 1.32, 21.1),
+    "lounge": (56, 1.68, 20.1),
+    "castle": (13, 1.72, 8.6),
+    "lounge-far": (25, 7.90, None),
+}
+
+
+@cache
+def frames_of(case: str, part: str = "query") -> list[Frame]:
+    return list(
+        open_source(DATA / case / part, Request(wants_poses=True, wants_depth=part == "map"))
+    )
+
+
+@cache
+def method_of(features: str) -> Method:
+    return load_method(features)
+
+
+def map_frames(frames: Iterable[Frame], path: Path, features: str, depth: bool = True) -> Path:
+    with MapBuilder(
+        path, settings=MappingSettings(features, depth, overwrite=True), runtime=method_of(features)
+    ) as builder:
+        for frame in frames:
+            builder.add(frame)
+        builder.finish()
+    return path
+
+
+def localizer_of(path: Path) -> Localizer:
+    place = Map(path)
+    return Localizer(place, method_of(place.kind.name))
+
+
+@dataclass(frozen=True)
+class Score:
+    results: list[Result]
+    #: Metres and degrees for each frame; infinite with no fix.
+    errors: np.ndarray
+    #: For each fix, its error's squared Mahalanobis distance and its position's sigma.
+    surprises: np.ndarray
+    sigmas: np.ndarray
+
+    @staticmethod
+    def of(frames: Iterable[Frame], locate: Callable[[Frame], Result]) -> Score:
+        results, errors, surprises, sigmas = [], [], [], []
+        for frame in frames:
+            result, truth = locate(replace(frame, map_from_camera=None)), frame.map_from_camera
+            results.append(result)
+            errors.append(
+                result.map_from_camera.distance_to(truth)
+                if isinstance(result, Fix) and truth
+                else (np.inf, np.inf)
+            )
+            if isinstance(result, Fix) and truth:
+                step = result.map_from_camera.step_to(truth)
+                surprises.append(step @ np.linalg.solve(result.covariance, step))
+                sigmas.append(np.sqrt(np.trace(result.covariance[:3, :3])))
+        return Score(results, np.array(errors), np.array(surprises), np.array(sigmas))
+
+    @property
+    def fixes(self) -> int:
+        return sum(isinstance(result, Fix) for result in self.results)
+
+    @property
+    def wrong(self) -> int:
+        """A frame with no true pose in the map can only get a wrong fix."""
+        return self.fixes - self.within(0.5, 10)
+
+    def within(self, metres: float, degrees: float = 5) -> int:
+        return int(np.all(self.errors <= (metres, degrees), axis=1).sum())
+
+    @property
+    def coverage(self) -> float:
+        """The share of fixes whose 95% region holds the truth."""
+        return float(np.mean(self.surprises < CHI2_95))
+
+    @property
+    def sigma_over_error(self) -> float:
+        return float(
+            np.median(self.sigmas) / np.median(self.errors[np.isfinite(self.errors[:, 0]), 0])
+        )

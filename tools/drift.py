@@ -1,0 +1,40 @@
+"""Mapping poses as ordinary odometry would have given them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import Pose, fit_rigid
+from ros_vloc.localization.localizer import Localizer
+from ros_vloc.localization.result import Fix
+
+DRIFT, JUMP = 0.02, 0.1
+
+
+def drifted(frames: list[Frame], seed: int) -> list[Frame]:
+    """Each step errs at random by 2% of its length and of its turn, and the middle one jumps by 10 cm."""
+    rng, poses = np.random.default_rng(seed), [frames[0].map_from_camera]
+    for index, (before, after) in enumerate(zip(frames, frames[1:], strict=False)):
+        motion = before.map_from_camera.inverse() @ after.map_from_camera
+        metres, degrees = motion.distance_to(Pose())
+        error = rng.normal(0, DRIFT / np.sqrt(3), 6) * np.repeat([metres, np.radians(degrees)], 3)
+        error[0] += JUMP * (index == len(frames) // 2)
+        poses.append(poses[-1] @ motion @ Pose().moved(error))
+    return [replace(frame, map_from_camera=pose) for frame, pose in zip(frames, poses, strict=True)]
+
+
+def error_after_alignment(localizer: Localizer, queries: list[Frame]) -> float:
+    """The median, in metres, after the best rigid alignment. A frame with no fix is infinitely wrong."""
+    pairs = [
+        (f.map_from_camera, result.map_from_camera)
+        for f in queries
+        if isinstance(result := localizer.cold(f), Fix)
+    ]
+    if not pairs:
+        return np.inf
+    alignment = fit_rigid(*zip(*pairs, strict=True))
+    errors = [(alignment @ pose).distance_to(truth)[0] for truth, pose in pairs]
+    return float(np.median(errors + [np.inf] * (len(queries) - len(pairs))))

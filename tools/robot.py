@@ -1,0 +1,131 @@
+"""A stand-in robot on real DDS: it publishes frames, and keeps what the nodes answer."""
+
+from __future__ import annotations
+
+import importlib
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import Image
+from std_srvs.srv import Trigger
+
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.nodes.inputs import LATCHED
+from ros_vloc.settings import FrameSettings
+from ros_vloc.sources.encoding import messages_of, new, serialise, time_message
+from ros_vloc.sources.messages import stamp_of
+
+PATIENCE = 120.0
+
+
+class Robot:
+    def __init__(self, reliable: bool = True, compressed: bool = False) -> None:
+        self._context = rclpy.Context()
+        rclpy.init(context=self._context)
+        self.node = rclpy.create_node("robot", context=self._context)
+        self._executor = SingleThreadedExecutor(context=self._context)
+        self._executor.add_node(self.node)
+        self._compressed, self._publishers = compressed, {}
+        self._sensor_qos = QoSProfile(
+            depth=30,
+            reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+        )
+        self._diagnostics = self.listen(DiagnosticArray, "/diagnostics")
+        self._handled: list[int] = []
+
+    def __enter__(self) -> Robot:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._executor.shutdown()
+        self.node.destroy_node()
+        rclpy.try_shutdown(context=self._context)
+
+    def listen(
+        self,
+        kind: type,
+        topic: str,
+        qos: QoSProfile | int = 1000,
+        keep: Callable[[Any], Any] = lambda message: message,
+    ) -> list[Any]:
+        heard: list[Any] = []
+        self.node.create_subscription(kind, topic, lambda message: heard.append(keep(message)), qos)
+        return heard
+
+    def spin(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self._executor.spin_once(left)
+
+    def until(self, condition: Callable[[], Any], seconds: float = PATIENCE) -> Any:
+        end = time.monotonic() + seconds
+        while not (value := condition()):
+            if time.monotonic() > end:
+                raise TimeoutError(f"still waiting; the last diagnostics were {self.status()}")
+            self._executor.spin_once(0.02)
+        return value
+
+    def status(self) -> dict[str, str]:
+        if not self._diagnostics:
+            return {}
+        status = self._diagnostics[-1].status[0]
+        return {"message": status.message, **{pair.key: pair.value for pair in status.values}}
+
+    def call(self, service: str, request: Any = None, kind: Any = Trigger) -> Any:
+        client = self.node.create_client(kind, service)
+        self.until(client.service_is_ready)
+        self.spin(0.2)  # the reply's channel is matched a moment after the request's
+        reply = client.call_async(request or kind.Request())
+        self.until(reply.done)
+        return reply.result()
+
+    def publisher(self, topic: str, message: Any) -> Any:
+        if topic not in self._publishers:
+            package, _, name = message.__msgtype__.split("/")
+            kind = getattr(importlib.import_module(f"{package}.msg"), name)
+            latched = QoSProfile(depth=10, durability=LATCHED.durability)
+            qos = {"/tf_static": latched, "/tf": 100, "/clock": 10}.get(topic, self._sensor_qos)
+            self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
+        return self._publishers[topic]
+
+    def send(self, topic: str, message: Any) -> None:
+        self.publisher(topic, message).publish(serialise(message))
+
+    def messages(self, frame: Frame, prefix: str = "") -> list[tuple[str, Any]]:
+        """With a prefix, the camera has topics and a TF frame of its own."""
+        messages = [("/clock", new("rosgraph_msgs/Clock", time_message(frame.stamp)))]
+        for topic, message in messages_of(
+            frame, FrameSettings(), self._compressed, f"{prefix.strip('/')}optical"
+        ):
+            messages.append((topic if topic.startswith("/tf") else prefix + topic, message))
+        return messages
+
+    def connect(self, frames: Mapping[str, Frame], relocalizer: str = "") -> None:
+        """Advertise what these cameras send, and wait until a node has fitted itself to it."""
+        for prefix, frame in frames.items():
+            messages = self.messages(frame, prefix)
+            for topic, message in messages:
+                self.publisher(topic, message)
+                if topic == "/tf_static" or topic.endswith("camera_info"):
+                    self.send(topic, message)
+        if relocalizer:
+            self._handled = self.listen(Image, f"{relocalizer}/matches", keep=stamp_of)
+        self.until(self.status)
+        self.spin(1.5)
+
+    def show(self, frame: Frame, prefix: str = "") -> None:
+        for topic, message in self.messages(frame, prefix):
+            if topic != "/tf_static":
+                self.send(topic, message)
+
+    def step(self, frame: Frame, prefix: str = "", seconds: float = 0.0) -> None:
+        """Show the relocaliser a frame and wait until it has dealt with it, so that no test races a clock."""
+        start, count = time.monotonic(), len(self._handled)
+        self.show(frame, prefix)
+        self.until(lambda: len(self._handled) > count)
+        self.spin(max(0.002, start + seconds - time.monotonic()))
