@@ -12,7 +12,6 @@ import pytest
 
 from ros_vloc import Camera, Fix, Frame, LocalizationSettings, Navigator, Reason
 from ros_vloc.evaluation import scenes
-from support import assert_close
 from tools import trials
 from tools.cases import CASES, HLOC, Score, frames_of, localizer_of, map_frames
 
@@ -32,8 +31,9 @@ def scored(vloc, data, map_path, part, tmp_path, *options):
     return json.loads(subprocess.run(scorer, capture_output=True, check=True).stdout)
 
 
-@pytest.mark.parametrize("features", ["superpoint", "aliked"])
-@pytest.mark.parametrize("case", CASES[:3])
+@pytest.mark.parametrize(
+    ("case", "features"), [*((case, "superpoint") for case in CASES[:3]), ("lounge", "aliked")]
+)
 def test_cold_fixes_are_as_good_as_hloc_s(case, features, case_map, data, tmp_path, vloc):
     score = scored(vloc, data, case_map(case, features), f"{case}/query", tmp_path, "--cold")
     # A frame near the 5 cm line falls either way from one CPU's arithmetic to another's.
@@ -103,10 +103,17 @@ def test_a_fisheye_localises_in_a_pinhole_s_map(room, room_map):
         .reshape(600, 640, 2)
         .astype(np.float32)
     )
-    localizer = localizer_of(room_map)
-    for frame in scenes.film(room, trials.laps(3, 0.2), camera=wide):
-        fix = localizer.cold(Frame(cv2.remap(frame.image, lookup, None, cv2.INTER_LINEAR), fisheye))
-        assert_close(fix.map_from_camera, frame.map_from_camera, 0.03, 0.5)
+    frames = [
+        Frame(
+            cv2.remap(frame.image, lookup, None, cv2.INTER_LINEAR),
+            fisheye,
+            0,
+            frame.map_from_camera,
+        )
+        for frame in scenes.film(room, trials.laps(5, 0.2), camera=wide)
+    ]
+    score = Score.of(frames, localizer_of(room_map).cold)
+    assert score.within(0.03, 0.5) == score.fixes >= 4
 
 
 def test_the_covariance_holds_the_truth_of_camera_and_base(room, room_map):

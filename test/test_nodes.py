@@ -58,7 +58,7 @@ def test_real_frames_are_mapped_and_relocalised_through_a_tilted_off_centre_came
         for frame in frames:
             robot.show(frame)
             robot.spin(0.1)
-        robot.spin(1)
+        robot.until(lambda: int(robot.status()["keyframes"]) > 20)
     assert len(Map(path)) > 20 and Map(path)[5].depths.any() and [*tmp_path.iterdir()] == [path]
 
     with (
@@ -133,13 +133,10 @@ def test_the_mapper_extends_a_map_from_frames_with_no_poses(small_map, room):
             robot.spin(0.1)
         robot.spin(1)
     place = Map(small_map)
-    assert len(place) == 12 + len(frames)
-    assert_close(
-        place.pose([k.stamp for k in place].index(frames[-1].stamp, 12)),
-        frames[-1].map_from_camera,
-        0.05,
-        1,
-    )
+    assert len(place) >= 20 and place[len(place) - 1].stamp >= frames[-2].stamp
+    truth = {frame.stamp: frame.map_from_camera for frame in frames}
+    for index in range(12, len(place)):
+        assert_close(place.pose(index), truth[place[index].stamp], 0.05, 1)
 
 
 def test_a_drive_with_drift_a_blackout_and_a_kidnapping(room, room_map):

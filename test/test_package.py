@@ -94,7 +94,7 @@ def test_the_documented_python_runs(small_bag, tmp_path, monkeypatch):
     ("arguments", "cause"),
     [
         (["build", "absent", "map.db"], "does not exist"),
-        (["build", ".", "map.db"], "is not a bag"),
+        (["build", __file__, "map.db"], "is not a bag"),
         (["build", "junk.mcap", "map.db"], "not a readable bag"),
         (["localize", "junk.mcap", ".", "-o", "poses.txt"], "not a ros_vloc map"),
         (["info", "."], "Is a directory"),

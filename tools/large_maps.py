@@ -112,7 +112,7 @@ def surround(base: Path, count: int, path: Path, others: tuple[str, ...]) -> Pat
         covariances=covariances,
         landmark_ids=ids,
         signatures=signatures,
-        arrays=arrays,
+        arrays=own.arrays | arrays,
     )
     with MapWriter(path) as writer:
         writer.finish(place.header, map(keyframe, range(count)), structure)

@@ -20,7 +20,7 @@ from ros_vloc.settings import FrameSettings
 from ros_vloc.sources.encoding import messages_of, new, serialise, time_message
 from ros_vloc.sources.messages import stamp_of
 
-PATIENCE = 120.0
+PATIENCE = 60.0
 
 
 class Robot:

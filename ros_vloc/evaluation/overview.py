@@ -32,7 +32,7 @@ def describe_map(path: Path) -> dict[str, Any]:
             facts["landmarks"] = place.landmark_count
             facts["lowest_position"] = place.positions.min(axis=0).round(2).tolist()
             facts["highest_position"] = place.positions.max(axis=0).round(2).tolist()
-            facts["learned"] = sorted({name.partition("/")[0] for name in place.arrays})
+            facts["look_alike_pairs"] = len(place.lookalikes) // 2
             facts |= {name: round(value, 4) for name, value in asdict(place.quality).items()}
     return facts
 

@@ -15,6 +15,8 @@ SAME_INSTANT = SECOND // 1000
 MAX_GAP = SECOND // 2
 #: A stamp this far behind the newest means that the clock was reset, as when a bag loops.
 CLOCK_RESET = 2 * SECOND
+#: So does a run of this many stamps that are less far behind.
+LATE_RUN = 3
 HISTORY = 30 * SECOND
 MAX_SAMPLES = 60_000
 MAX_FRAMES = 10_000
@@ -38,10 +40,13 @@ class Trajectory:
         ordered = sorted(samples, key=lambda sample: sample[0])
         self.stamps = [stamp for stamp, _ in ordered]
         self.poses = [pose for _, pose in ordered]
+        self._late = 0
 
     def add(self, stamp: int, pose: Pose) -> None:
         """Take a live sample, and forget old ones."""
-        if self.stamps and stamp < self.stamps[-1] - CLOCK_RESET:
+        behind = self.stamps[-1] - stamp if self.stamps else 0
+        self._late = self._late + 1 if behind > 0 else 0
+        if behind > CLOCK_RESET or (self._late >= LATE_RUN and behind > MAX_GAP):
             self.stamps, self.poses = [], []
         index = bisect_left(self.stamps, stamp)
         repeated = int(self.stamps[index : index + 1] == [stamp])

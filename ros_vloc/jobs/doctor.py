@@ -82,7 +82,7 @@ def check_install(features: str, runtime: str) -> Iterator[Finding]:
 def check_map(path: Path) -> Iterator[Finding]:
     try:
         with Map(path) as place:
-            landmarks = sum(len(place.placed(index).landmarks) for index in range(len(place)))
+            landmarks = sum(len(place.placed(index).features) for index in range(len(place)))
             yield Finding(
                 "ok",
                 f"{path}: {len(place)} keyframes read, with {landmarks // len(place)} landmarks each",

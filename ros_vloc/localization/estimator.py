@@ -99,6 +99,10 @@ class Estimator:
     def offer(self, fix: Belief, unaided: bool) -> bool:
         """Fuse a fix, or refuse it. Only `unaided` ones, found with no prior, can make a jump."""
         fused = self._belief.fused_with(fix) if self._belief else fix
+        if self._belief and self._challenger and fix.odom_from_base is None:
+            # With no odometry the gate soon widens enough to pass a jump off as motion.
+            recent = fix.stamp - self._belief.stamp < 2 * FRESH
+            fused = None if recent and self._challenger.fused_with(fix) else fused
         if fused is None and not (unaided and self._challenge(fix)):
             return False
         if self._belief is None or fused is None:

@@ -11,7 +11,7 @@ from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.localization import uncertainty
 from ros_vloc.localization.hypothesis import Hypothesis
 from ros_vloc.localization.matches import Matches
-from ros_vloc.localization.nearby import Expectation
+from ros_vloc.localization.nearby import Expectation, Neighbourhoods
 from ros_vloc.localization.result import Evidence, Fix, Reason, Refusal, Result
 from ros_vloc.localization.search import Search, Searcher
 from ros_vloc.localization.verification import CHANCE_SUPPORT, objection_to, spread
@@ -58,7 +58,10 @@ class Attempt:
 
 
 class Judge:
-    def __init__(self, place: Map, searcher: Searcher, stopwatch: Stopwatch) -> None:
+    def __init__(
+        self, place: Map, searcher: Searcher, neighbourhoods: Neighbourhoods, stopwatch: Stopwatch
+    ) -> None:
+        self._neighbourhoods = neighbourhoods
         self._map, self._searcher, self._stopwatch = place, searcher, stopwatch
 
     def attempt(self, camera: Camera, search: Search, stage: str) -> Attempt:
@@ -102,6 +105,8 @@ class Judge:
             twin = None
         if twin and twin.worth > best.worth:
             best, twin, support = twin, best, search.support(twin)
+        if not expected:
+            search.match(self._neighbourhoods.doubles(best.pose, camera))
         rivals = [rival for rival in search.rivals(best, len(support)) if rival.differs_from(best)]
         if rivals:  # more keyframes have been matched, and both sides count them
             support = search.support(best)

@@ -22,7 +22,7 @@ from ros_vloc.localization.nearby import Expectation, Neighbourhoods
 from ros_vloc.localization.result import Reason, Refusal, Result
 from ros_vloc.localization.search import Searcher
 from ros_vloc.localization.tracker import Track, follow
-from ros_vloc.retrieval.index import Retriever, SignatureIndex
+from ros_vloc.retrieval.index import SignatureIndex
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
@@ -31,19 +31,15 @@ REFRESH_PAUSE = 2
 
 
 class Localizer:
-    def __init__(
-        self, place: Map, runtime: str | Method = "auto", retriever: Retriever | None = None
-    ) -> None:
+    def __init__(self, place: Map, runtime: str | Method = "auto") -> None:
         """`runtime` is a runtime's name, or the map's method if that is already loaded."""
         self.map, self.stopwatch = place, Stopwatch()
         self.method = load_method(place.kind.name, runtime) if isinstance(runtime, str) else runtime
-        self.retriever = retriever or SignatureIndex.of(
-            place.arrays, place.signatures, place.kind.descriptor_length
-        )
-        self.searcher = Searcher(place, self.retriever, Steering(self.method), self.stopwatch)
-        self._judge = Judge(place, self.searcher, self.stopwatch)
-        self.cascade = Cascade(place, self.method, self.searcher, self._judge, self.stopwatch)
+        index = SignatureIndex.of(place.arrays, place.signatures, place.kind.descriptor_length)
+        self._searcher = Searcher(place, index, Steering(self.method), self.stopwatch)
         self._neighbourhoods = Neighbourhoods(place)
+        self._judge = Judge(place, self._searcher, self._neighbourhoods, self.stopwatch)
+        self.cascade = Cascade(place, self.method, self._searcher, self._judge, self.stopwatch)
         self._threads = ThreadpoolController()
         self._prepared: list[Camera] = []
         self._tracks: dict[str, Track] = {}
@@ -118,7 +114,7 @@ class Localizer:
         nearby = self._neighbourhoods.around(expected.map_from_camera, frame.camera)
         turn = 0 if self.map.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
         return self._judge.attempt_near(
-            frame.camera, self.searcher.search(sighting, turn, nearby), expected
+            frame.camera, self._searcher.search(sighting, turn, nearby), expected
         )
 
     def _one_blas_thread(self) -> AbstractContextManager[object]:

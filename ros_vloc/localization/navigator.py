@@ -27,6 +27,7 @@ MAX_HEIGHT, MAX_TILT = 0.3, 8.0
 MAX_EXTRAPOLATION = SECOND // 5
 #: Stages that had a prior's help.
 AIDED = ("tracked", "near")
+_IN_THE_PLANE = np.array([True, True, False, False, False, True])
 
 
 @dataclass(frozen=True)
@@ -50,15 +51,19 @@ class Navigator:
         self._stamps: dict[str, int] = {}
         self._hint: Pose | None = None
         self._hint_stamp: int | None = None
-        #: Counts the times that all was dropped. A result from before the last one is void.
-        self.epoch = 0
+        self._epoch = self._located_in = 0
+
+    @property
+    def is_current(self) -> bool:
+        """Whether there has been no reset since work on the last frame began."""
+        return self._located_in == self._epoch
 
     def reset(self, hint: Pose | None = None) -> None:
         """Drop all that is known. A hint, map_from_base, helps to choose between look-alikes."""
         with self.lock:
             self.estimator.reset()
             self._recent, self._hint, self._hint_stamp = [], hint, None
-            self.epoch += 1
+            self._epoch += 1
 
     def suggest(self, hint: Pose) -> None:
         """A hint that the estimate bears out changes nothing; one that it contradicts starts afresh."""
@@ -72,7 +77,7 @@ class Navigator:
                 self.reset()  # the bag has looped, or the clock was set back
                 self._stamps.clear()
             self._stamps[frame.camera_name] = frame.stamp
-            expected, epoch = self._expectation(frame), self.epoch
+            expected, self._located_in = self._expectation(frame), self._epoch
         result = (
             self.localizer.cold(frame)
             if self._settings.cold
@@ -83,12 +88,14 @@ class Navigator:
         if isinstance(result, Refusal):
             return result
         map_from_base, covariance = result.of_base(frame.base_from_camera)
+        if self._settings.planar:  # or the filter would leak x, y and heading into the rest
+            covariance = covariance * (_IN_THE_PLANE[:, None] == _IN_THE_PLANE)
         measured = Belief(frame.stamp, map_from_base, covariance, frame.odom_from_base)
         with self.lock:
-            if self._settings.cold and epoch == self.epoch:
+            if self._settings.cold and self.is_current:
                 self.estimator.replace(measured)
                 return result
-            if epoch == self.epoch and self.estimator.offer(
+            if self.is_current and self.estimator.offer(
                 measured, unaided=result.stage not in AIDED
             ):
                 self._recent, self._hint = (

@@ -16,6 +16,8 @@ from ros_vloc.store.reader import Map
 
 CONSIDERED = 200
 SHORTLIST = 8
+#: A double found within this many metres is taken to extend to here.
+DOUBLE_REACH, DOUBLES_CONSIDERED, MAX_DOUBLES = 6.0, 12, 2
 #: The distance at which a turn and a shift change the view alike.
 TYPICAL_DEPTH = 2.0
 
@@ -54,6 +56,20 @@ class Nearby:
 class Neighbourhoods:
     def __init__(self, place: Map) -> None:
         self._map, self._tree = place, cKDTree(place.positions)
+
+    def doubles(self, pose: Pose, camera: Camera) -> list[int]:
+        """The keyframes at the places that mapping found to look like this one."""
+        known = self._map.lookalikes
+        distances = np.linalg.norm(known[:, :3] - pose.translation, axis=1)
+        poses: list[Pose] = []
+        for row in top(-distances, DOUBLES_CONSIDERED) if len(known) else ():
+            double = Pose.from_values(known[row, 3:]) @ pose
+            fresh = all(double.distance_to(other)[0] > 0.5 for other in poses)
+            if distances[row] < DOUBLE_REACH and fresh and len(poses) < MAX_DOUBLES:
+                poses.append(double)
+        return [
+            int(index) for double in poses for index in self.around(double, camera).keyframes[:4]
+        ]
 
     def around(self, pose: Pose, camera: Camera) -> Nearby:
         distances, near = map(

@@ -11,7 +11,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.retrieval.index import index_images
 from ros_vloc.store.reader import Map
-from ros_vloc.store.records import Keyframe, Structure
+from ros_vloc.store.records import LOOKALIKES, Keyframe, Structure
 
 Edited = tuple[Iterator[Keyframe], Structure]
 #: A keyframe left with fewer landmarks could never give a fix.
@@ -20,6 +20,13 @@ MIN_LANDMARKS = 8
 
 def transformed(place: Map, new_from_old: Pose) -> Edited:
     structure, turn = place.structure(), new_from_old.rotation
+    doubles = [
+        [
+            *new_from_old.apply(row[:3]),
+            *(new_from_old @ Pose.from_values(row[3:]) @ new_from_old.inverse()).values(),
+        ]
+        for row in place.lookalikes
+    ]
     return (
         replace(keyframe, given_pose=new_from_old @ keyframe.given_pose) for keyframe in place
     ), replace(
@@ -27,10 +34,7 @@ def transformed(place: Map, new_from_old: Pose) -> Edited:
         poses=[new_from_old @ pose for pose in structure.poses],
         points=new_from_old.apply(structure.points),
         covariances=turn @ structure.covariances @ turn.T,
-        # What was learned of viewpoints holds in the old frame only.
-        arrays={
-            name: array for name, array in structure.arrays.items() if name.startswith("vlad/")
-        },
+        arrays=structure.arrays | {LOOKALIKES: np.reshape(doubles, (-1, 10))},
     )
 
 
@@ -63,11 +67,13 @@ def without(place: Map, keyframes: np.ndarray, landmarks: np.ndarray, private: b
     survivors = np.setdiff1d(np.concatenate(seen), [-1])
     renumbered = np.full(len(gone), -1)
     renumbered[survivors] = np.arange(len(survivors))
+    signatures, arrays = index_images(lambda position: keyframe(position).features, len(indices))
     return map(keyframe, range(len(indices))), Structure(
         [structure.poses[index] for index in indices],
         structure.points[survivors],
         structure.covariances[survivors],
         [renumbered[ids] for ids in seen],
         structure.quality,
-        *index_images(lambda position: keyframe(position).features, len(indices)),
+        signatures,
+        arrays | {LOOKALIKES: place.lookalikes},
     )

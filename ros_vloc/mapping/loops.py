@@ -55,6 +55,10 @@ def measure_links(scene: Scene, tracks: Tracks, pairs: Sequence[Pair]) -> list[L
         )
         if len(seen) >= MIN_INLIERS and (pose := ransac_pose(seen, 6, 100)):
             links += _link(scene, pair, seen, pose)
+    return links
+
+
+def trusted(links: Sequence[Link]) -> list[Link]:
     # A keyframe with a look-alike cannot tell drift from yet another look-alike.
     doubled = {
         end for link in links if not link.possible for end in (link.pair.first, link.pair.second)
@@ -64,6 +68,18 @@ def measure_links(scene: Scene, tracks: Tracks, pairs: Sequence[Pair]) -> list[L
         for link in links
         if link.possible and (link.agrees or not {link.pair.first, link.pair.second} & doubled)
     ]
+
+
+def lookalikes(scene: Scene, poses: Poses, links: Sequence[Link]) -> np.ndarray:
+    """Rows of a place's position, then the pose values of the move from there to its double."""
+    rows = []
+    for link in (link for link in links if not link.possible):
+        first, second = link.pair.first, link.pair.second
+        here, there = poses[first] @ scene.given[first].inverse() @ link.pose, poses[second]
+        rows += [
+            [*a.translation, *(b @ a.inverse()).values()] for a, b in ((here, there), (there, here))
+        ]
+    return np.reshape(rows, (-1, 10))
 
 
 def _link(scene: Scene, pair: Pair, seen: Correspondences, pose: Pose) -> list[Link]:

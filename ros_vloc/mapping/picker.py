@@ -22,7 +22,7 @@ MIN_OVERLAP = 0.7
 #: or the camera has gone this far, since repeated shelves or windows can look as if it had not.
 FAR_METRES = 1.0
 #: A frame is blurred when its sharpness is below this share of the recent frames'.
-MIN_SHARPNESS = 0.4
+MIN_SHARPNESS = 0.35
 RECENT_FRAMES = 15
 
 
@@ -82,11 +82,11 @@ def preview(image: np.ndarray) -> np.ndarray:
 def sharpness(image: np.ndarray) -> float:
     """Fine detail over coarse, in the direction with least: contrast and content cancel out."""
     scale = min(1.0, 320 / max(image.shape))
-    size = max(8, round(image.shape[1] * scale)), max(8, round(image.shape[0] * scale))
+    size = max(16, round(image.shape[1] * scale)), max(16, round(image.shape[0] * scale))
     small = resize(image, size)
     pairs = (
-        [(small[:, :-step], small[:, step:]) for step in (1, 4)],
-        [(small[:-step], small[step:]) for step in (1, 4)],
+        [(small[:, :-step], small[:, step:]) for step in (1, 8)],
+        [(small[:-step], small[step:]) for step in (1, 8)],
     )
     energies = [[cv2.norm(a, b, cv2.NORM_L2SQR) for a, b in direction] for direction in pairs]
     return min(fine / (coarse + 1) for fine, coarse in energies)

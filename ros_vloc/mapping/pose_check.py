@@ -82,7 +82,7 @@ def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
         if given < MAX_DEGREES:
             return
         cause = (
-            "they may be from another recording, on another clock or of another frame, "
+            "a clock offset, or they are of another recording or another frame, "
             "or the calibration is wrong"
         )
     raise VlocError(

@@ -12,7 +12,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Kind
 from ros_vloc.mapping import pairs as choose
 from ros_vloc.mapping.adjustment import Adjusted, adjust
-from ros_vloc.mapping.loops import MIN_LOOPS, close_loops, measure_links
+from ros_vloc.mapping.loops import MIN_LOOPS, close_loops, lookalikes, measure_links, trusted
 from ros_vloc.mapping.matching import Pair, match_freely, match_guided
 from ros_vloc.mapping.pose_check import (
     MAX_DEGREES,
@@ -28,7 +28,7 @@ from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
 from ros_vloc.parallel import in_parallel
 from ros_vloc.progress import Progress, silent
 from ros_vloc.retrieval.index import SignatureIndex, index_images
-from ros_vloc.store.records import Quality, Structure
+from ros_vloc.store.records import LOOKALIKES, Quality, Structure
 
 #: How far a keypoint may miss its landmark, before and after the poses are adjusted.
 ROUGH_PIXELS, FINE_PIXELS = 12.0, 3.0
@@ -64,11 +64,12 @@ def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -
         for p in pairs
         if disagreement(scene, p, scene.given.between(p.first, p.second)) > MAX_DEGREES / 2
     ]
-    links = measure_links(
+    measured = measure_links(
         scene, tracks, match(revisits, "finding loops", partial(match_freely, scene)) + jumps
     )
+    links = trusted(measured)
     loops = sum(not link.agrees for link in links)
-    drifts = loops >= max(MIN_LOOPS, len(links) / 8)
+    drifts = loops >= max(MIN_LOOPS, len(links) / 5)
     poses, prior = close_loops(scene, links) if drifts else scene.given, Prior(scene, drifts)
     pairs += [
         link.pair
@@ -97,7 +98,7 @@ def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -
         np.split(tracks.landmark_of(scene), scene.starts[1:-1]),
         _quality(scene, state, prior, loops if drifts else 0),
         signatures,
-        arrays,
+        arrays | {LOOKALIKES: lookalikes(scene, state.poses, measured)},
     )
 
 

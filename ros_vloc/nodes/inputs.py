@@ -18,7 +18,7 @@ from tf2_msgs.msg import TFMessage
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND
-from ros_vloc.geometry.transforms import Trajectory
+from ros_vloc.geometry.transforms import MAX_GAP, Trajectory
 from ros_vloc.nodes.parameters import declare
 from ros_vloc.nodes.subscription import FittedSubscription
 from ros_vloc.settings import CameraSettings, FrameSettings
@@ -76,7 +76,7 @@ class Inputs:
         self._needed: list[FittedSubscription] = []
         self._others: list[FittedSubscription] = []
         inputs = [
-            self._camera(prefix, settings, depth, 30 if every_frame else 1)
+            self._camera(prefix, settings, depth, 100 if every_frame else 1)
             for prefix, settings in cameras.items()
         ]
         self.synchroniser = Synchroniser(inputs, frames, wants_poses=bool(pose_source))
@@ -84,7 +84,7 @@ class Inputs:
         self._newest = self._received = 0
         self._odom_in_tf = False
         self._skews: dict[str, int] = {}
-        node.create_subscription(TFMessage, "/tf", partial(self._tf, static=False), 100)
+        node.create_subscription(TFMessage, "/tf", partial(self._tf, static=False), 1000)
         latched = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         node.create_subscription(TFMessage, "/tf_static", partial(self._tf, static=True), latched)
         if pose_source in ("pose", "odom"):
@@ -188,7 +188,7 @@ class Inputs:
 
     def note_stamp(self, stamp: int) -> None:
         """Move the sensors' clock on; or back, if the stamp shows that it was set back."""
-        if stamp > self.now() or stamp < self.now() - MAX_SKEW:
+        if stamp > self.now() or stamp < self.now() - MAX_GAP:
             self._newest, self._received = stamp, self._clock()
 
     def _tf(self, message: Any, static: bool) -> None:

@@ -163,4 +163,4 @@ class MapperNode(Node):  # type: ignore[misc]
 
 
 def main() -> None:
-    run(NAME, MapperNode)
+    run(NAME, MapperNode, linger=0.5)

@@ -172,7 +172,7 @@ class Pipeline:
                     self._frames.base_frame, arrival.camera.optical_frame
                 ):
                     return
-                decode, epoch = synchroniser.assemble(arrival, patient=False), navigator.epoch
+                decode = synchroniser.assemble(arrival, patient=False)
             frame = decode()
         except VlocError as error:
             with self._inputs.lock:
@@ -181,7 +181,7 @@ class Pipeline:
         navigator.localizer.prepare(frame.camera)
         result = navigator.locate(frame)
         with self._inputs.lock:
-            if navigator is not self._navigator or navigator.epoch != epoch or not self.active:
+            if navigator is not self._navigator or not navigator.is_current or not self.active:
                 return
             if isinstance(result, Fix):
                 self._publish(navigator, frame, result)

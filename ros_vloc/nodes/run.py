@@ -6,6 +6,7 @@ import logging
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -57,8 +58,11 @@ class Worker:
             self._error = error
 
 
-def run(name: str, create: Callable[[], Any]) -> None:
-    """Spin until a signal comes or the node is `done`, then `close` it. More signals do not cut that short."""
+def run(name: str, create: Callable[[], Any], linger: float = 0.0) -> None:
+    """Spin until a signal comes or the node is `done`, then `close` it. More signals do not cut that short.
+
+    `linger` is how many seconds more it takes in what was already on its way.
+    """
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
@@ -74,6 +78,9 @@ def run(name: str, create: Callable[[], Any]) -> None:
         executor.add_node(node)
         try:
             while not stopping.is_set() and not node.done():
+                executor.spin_once(timeout_sec=0.1)
+            end = time.monotonic() + linger
+            while time.monotonic() < end:
                 executor.spin_once(timeout_sec=0.1)
         finally:
             node.close()

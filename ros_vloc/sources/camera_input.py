@@ -9,7 +9,7 @@ from typing import Any
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND
-from ros_vloc.geometry.transforms import CLOCK_RESET, NotYetError
+from ros_vloc.geometry.transforms import CLOCK_RESET, LATE_RUN, NotYetError
 from ros_vloc.settings import CameraSettings
 from ros_vloc.sources.calibration import (
     Calibration,
@@ -22,8 +22,6 @@ from ros_vloc.sources.source import DEPTH_TOLERANCE
 
 MAX_DEPTHS = 64
 DEPTH_SILENCE = SECOND
-#: This many stamps in a row behind the newest, and the clock is taken to have been reset.
-LATE_RUN = 3
 
 
 class CameraInput:

@@ -19,7 +19,15 @@ from ros_vloc.features.method import KINDS
 from ros_vloc.features.types import Features
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store import schema
-from ros_vloc.store.records import Header, Keyframe, Landmarks, Placed, Quality, Structure
+from ros_vloc.store.records import (
+    LOOKALIKES,
+    Header,
+    Keyframe,
+    Landmarks,
+    Placed,
+    Quality,
+    Structure,
+)
 
 CACHED_KEYFRAMES = 192
 _Self = TypeVar("_Self", bound="MapFile")
@@ -158,6 +166,9 @@ class Map(MapFile):
                 raise ValueError("an array is over the size limit")
             rows = database.execute("SELECT name, npy FROM arrays")
             self.arrays = {name: schema.unpack_array(blob) for name, blob in rows}
+            self.lookalikes = self.arrays[LOOKALIKES].reshape(-1, 10)
+            if not np.allclose(np.linalg.norm(self.lookalikes[:, 6:], axis=1), 1):
+                raise ValueError("a look-alike's move is not a pose")
             self.landmark_count: int = database.execute(
                 "SELECT max(id) + 1 FROM landmarks"
             ).fetchone()[0]

@@ -11,6 +11,9 @@ from ros_vloc.features.types import Features
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
 
+#: The array of places that were found to have a double elsewhere in the map.
+LOOKALIKES = "lookalikes"
+
 
 @dataclass(frozen=True)
 class Header:
