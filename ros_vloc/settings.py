@@ -22,7 +22,8 @@ class Settings:
 
 
 def _check(definition: Field[Any], value: Any) -> None:
-    name, kind = definition.name, type(definition.default)
+    name = definition.name
+    kind: Any = type(definition.default)
     choices, least = definition.metadata["choices"], definition.metadata["least"]
     if not (type(value) is kind or (kind is float and type(value) is int)):
         raise VlocError(f"{name} must be a {kind.__name__}, not {value!r}")

@@ -153,7 +153,11 @@ def test_an_edit_in_place_must_be_asked_for_and_does_not_harm_a_reader(small_map
 
 def test_an_edit_that_is_killed_changes_nothing(small_map, vloc):
     before = small_map.read_bytes()
-    program = "import os, sys, ros_vloc.store.writer as w, ros_vloc.cli.main as m; w._blobs = lambda _: os.kill(os.getpid(), 9); m.main()"
+    program = (
+        "import os, ros_vloc.store.writer as writer, ros_vloc.cli.main as cli\n"
+        "writer._blobs = lambda _: os.kill(os.getpid(), 9)\n"
+        "cli.main()"
+    )
     arguments = ["transform", str(small_map), "--pose", "9", "0", "0", "--in-place"]
     assert subprocess.run([sys.executable, "-c", program, *arguments]).returncode == -signal.SIGKILL
     assert small_map.read_bytes() == before

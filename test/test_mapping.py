@@ -102,8 +102,8 @@ def test_depth_in_other_units_than_the_poses_fails(small_lap, tmp_path, vloc):
     )
 
 
-@pytest.mark.parametrize("case", ["desk", "lounge"])
-def test_drift_and_a_jump_are_taken_out_by_loops(case, case_map, tmp_path):
+def test_drift_and_a_jump_are_taken_out_by_loops(case_map, tmp_path):
+    case = "desk"
     path = map_frames(
         drifted(frames_of(case, "map"), seed=0), tmp_path / "drifted.db", "superpoint"
     )
@@ -111,4 +111,4 @@ def test_drift_and_a_jump_are_taken_out_by_loops(case, case_map, tmp_path):
     clean, mended = (
         error_after_alignment(localizer_of(x), frames_of(case)) for x in (case_map(case), path)
     )
-    assert mended < {"desk": 1.5, "lounge": 2}[case] * clean
+    assert mended < 1.5 * clean

@@ -97,7 +97,8 @@ def test_each_tensorrt_builds_once_and_runs(version, empty_cache):
 def test_engines_are_kept_apart_by_gpu_and_version_and_a_broken_one_is_rebuilt(empty_cache):
     for version, name in (("10.3.0", "Orin"), ("10.3.0", "H100"), ("11.1.0", "H100")):
         extract_under(trt := fake_tensorrt(version, device := FakeDevice(name)), device)
-    assert len(engines := [*empty_cache.rglob("*.engine")]) == 3
+    engines = [*empty_cache.rglob("*.engine")]
+    assert len(engines) == 3
     for engine in engines:
         engine.write_bytes(b"broken")
     assert_as_torch(extract_under(trt, device))

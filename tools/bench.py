@@ -214,7 +214,10 @@ class Bench:
             self.table.row(
                 [name, f"{mean:.1f}", f"{mean / command - 1:+.0%}"], mean <= 1.15 * command
             )
-        program = "import sys, ros_vloc; print(type(next(ros_vloc.localize(*sys.argv[1:3], runtime=sys.argv[3]))[1]).__name__)"
+        program = (
+            "import sys, ros_vloc; steps = ros_vloc.localize(*sys.argv[1:3], runtime=sys.argv[3]); "
+            "print(type(next(steps)[1]).__name__)"
+        )
         start = time.perf_counter()
         fixed = (
             output_of(sys.executable, "-c", program, path, source, self.runtime).strip() == "Fix"

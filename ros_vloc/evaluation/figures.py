@@ -170,7 +170,8 @@ def summarise(figures: Figures) -> str:
                 f"; {100 * run['recall']['5cm_5deg']:.0f}% within 5 cm and 5°, {run['wrong']} wrong"
             )
         if run.get("position_error_m"):
-            line += f"; median error {100 * run['position_error_m']['median']:.2f} cm, {run['angle_error_deg']['median']:.2f}°"
+            metres, degrees = run["position_error_m"]["median"], run["angle_error_deg"]["median"]
+            line += f"; median error {100 * metres:.2f} cm, {degrees:.2f}°"
         lines += [
             line,
             *(f"  {count} refused: {reason}" for reason, count in run["refusals"].items()),
@@ -201,7 +202,7 @@ def broken_limits(figures: Figures, limits: EvaluationSettings) -> list[str]:
                 broken.append(
                     f"{mode}: the {name} is unknown, for want of ground truth or of fixes"
                 )
-            elif is_set and sign * value > sign * limit:
+            elif is_set and value is not None and sign * value > sign * limit:
                 broken.append(
                     f"{mode}: the {name} is {value:.3g}, {'over' if sign > 0 else 'under'} the limit of {limit:g}"
                 )

@@ -41,6 +41,7 @@ def write_page(name: str, data: Mapping[str, Any], target: Path) -> None:
     # With no "<" in it, no name from a bag can close the script element or open another.
     text = json.dumps(data, allow_nan=False).replace("<", "\\u003c")
     head = part("head.html") + f"<style>{part('style.css')}</style>"
-    scripts = f'<script id="data" type="application/json">{text}</script><script>{part("common.js")}{part(f"{name}.js")}</script>'
+    code = part("common.js") + part(f"{name}.js")
+    scripts = f'<script id="data" type="application/json">{text}</script><script>{code}</script>'
     with replacing(target) as scratch:
         scratch.write_text(head + part(f"{name}.html") + scripts, encoding="utf-8")

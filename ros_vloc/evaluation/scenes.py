@@ -27,7 +27,7 @@ def box(
 ) -> list[Panel]:
     """Six faces, each with a picture of its own; a room if they face `inside`."""
     start, size = np.array(low, float), np.diag(np.subtract(high, low))
-    panels = []
+    panels: list[Panel] = []
     for axis in range(3):
         for far in (False, True):
             across, down = size[(axis + 1) % 3], size[(axis + 2) % 3]

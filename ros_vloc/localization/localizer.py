@@ -82,7 +82,7 @@ class Localizer:
                 return self._refreshed(frame, *followed)
             attempt = self._look_near(frame, expected) if expected else None
             if attempt is None or attempt.objection:
-                attempt = self.cascade.locate(frame, attempt and attempt.search.upright)
+                attempt = self.cascade.locate(frame, attempt.search.upright if attempt else None)
             if attempt and not attempt.objection:
                 self._tracks[frame.camera_name] = Track.start(frame, attempt)
             return _result(attempt)

@@ -52,9 +52,10 @@ class Matches:
         seen = Correspondences(
             *(join(name, [part.seen for part in parts]) for name in vars(parts[0].seen))
         )
-        return Matches(
-            *(join(name, parts) for name in ("keypoints", "landmark_ids", "keyframes")), seen
+        keypoints, ids, keyframes = (
+            join(name, parts) for name in ("keypoints", "landmark_ids", "keyframes")
         )
+        return Matches(keypoints, ids, keyframes, seen)
 
     @staticmethod
     def joined(parts: Sequence[Matches]) -> Matches:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -22,7 +23,7 @@ from ros_vloc.mapping.pose_check import (
     disagreement,
 )
 from ros_vloc.mapping.priors import PLACE_SIGMAS, Prior
-from ros_vloc.mapping.scene import Keyframes, Scene
+from ros_vloc.mapping.scene import Keyframes, Poses, Scene
 from ros_vloc.mapping.tracks import Residuals
 from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
 from ros_vloc.parallel import in_parallel
@@ -34,61 +35,71 @@ from ros_vloc.store.records import LOOKALIKES, Quality, Structure
 ROUGH_PIXELS, FINE_PIXELS = 12.0, 3.0
 
 
-@threadpool_limits.wrap(limits=1, user_api="blas")  # the cores go to whole pairs instead
+@dataclass(frozen=True)
+class _Matcher:
+    scene: Scene
+    kind: Kind
+    progress: Progress
+
+    def freely(self, couples: Iterable[choose.Couple], task: str) -> list[Pair]:
+        return self._each(couples, task, partial(match_freely, self.scene))
+
+    def guided(self, couples: Iterable[choose.Couple], poses: Poses) -> list[Pair]:
+        return self._each(couples, "matching", partial(match_guided, self.scene, poses))
+
+    def _each(
+        self,
+        couples: Iterable[choose.Couple],
+        task: str,
+        match: Callable[[int, int, float], Pair | None],
+    ) -> list[Pair]:
+        todo = self.progress(sorted(couples), task)
+        found = in_parallel(lambda couple: match(*couple, self.kind.least_similarity), todo)
+        return [pair for pair in found if pair]
+
+
 def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -> Structure:
     if not len(keyframes):
         raise VlocError("there are no keyframes to make a map of")
-    scene = Scene(keyframes)
-    signatures, arrays = index_images(lambda index: keyframes[index].features, len(keyframes))
+    with threadpool_limits(1, user_api="blas"):  # the cores go to whole pairs instead
+        return _reconstruct(Scene(keyframes), kind, progress)
 
-    def match(
-        couples: Iterable[choose.Couple], task: str, how: Callable[..., Pair | None]
-    ) -> list[Pair]:
-        found = in_parallel(
-            lambda couple: how(*couple, kind.least_similarity), progress(sorted(couples), task)
-        )
-        return [pair for pair in found if pair]
 
-    consecutive = choose.consecutive(scene)
-    pairs = match(consecutive, "checking the poses", partial(match_freely, scene))
+def _reconstruct(scene: Scene, kind: Kind, progress: Progress) -> Structure:
+    match, consecutive = _Matcher(scene, kind, progress), choose.consecutive(scene)
+    pairs = match.freely(consecutive, "checking the poses")
     check_poses(scene, pairs)
     check_depths(scene, pairs)
-    tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)
 
+    signatures, arrays = index_images(lambda index: scene.keyframes[index].features, len(scene))
     index = SignatureIndex.of(arrays, signatures, kind.descriptor_length)
-    revisits = (
-        choose.alike(index, signatures, consecutive) | choose.nearest(scene.given)
-    ) - consecutive
-    jumps = [
-        p
-        for p in pairs
-        if disagreement(scene, p, scene.given.between(p.first, p.second)) > MAX_DEGREES / 2
-    ]
-    measured = measure_links(
-        scene, tracks, match(revisits, "finding loops", partial(match_freely, scene)) + jumps
+    revisits = choose.alike(index, signatures, consecutive) | choose.nearest(scene.given)
+    suspects = match.freely(revisits - consecutive, "finding loops") + _at_odds(
+        scene, scene.given, pairs
     )
+    measured = measure_links(scene, triangulate(scene, scene.given, pairs, ROUGH_PIXELS), suspects)
     links = trusted(measured)
     loops = sum(not link.agrees for link in links)
-    drifts = loops >= max(MIN_LOOPS, len(links) / 5)
-    poses, prior = close_loops(scene, links) if drifts else scene.given, Prior(scene, drifts)
-    pairs += [
-        link.pair
-        for link in links
-        if (drifts or link.agrees) and choose.couple(link.pair) not in consecutive
-    ]
-    state = Adjusted(poses, triangulate(scene, poses, pairs, ROUGH_PIXELS), pixel_sigma=2.0)
-    state = adjust(scene, state, prior, progress(range(10 if drifts else 5), "adjusting"))
+    prior = Prior(scene, drifting=loops >= max(MIN_LOOPS, len(links) / 5))
+    pairs += [link.pair for link in links if prior.drifting or link.agrees]
 
-    couples = (
-        consecutive
-        | {choose.couple(pair) for pair in pairs}
-        | choose.overlapping(scene, state.poses, state.tracks)
+    def adjusted(
+        poses: Poses, pairs: list[Pair], pixels: float, sigma: float, rounds: int
+    ) -> Adjusted:
+        start = Adjusted(poses, triangulate(scene, poses, pairs, pixels), sigma)
+        return adjust(
+            scene, start, prior, progress(range(rounds * (1 + prior.drifting)), "adjusting")
+        )
+
+    state = adjusted(
+        close_loops(scene, links) if prior.drifting else scene.given, pairs, ROUGH_PIXELS, 2.0, 5
     )
-    pairs = match(couples, "matching", partial(match_guided, scene, state.poses))
-    state = Adjusted(
-        state.poses, triangulate(scene, state.poses, pairs, FINE_PIXELS), state.pixel_sigma
+    couples = consecutive | {*map(choose.couple, pairs)}
+    pairs = match.guided(
+        couples | choose.overlapping(scene, state.poses, state.tracks), state.poses
     )
-    state = adjust(scene, state, prior, progress(range(8 if drifts else 3), "adjusting again"))
+    state = adjusted(state.poses, pairs, FINE_PIXELS, state.pixel_sigma, 3)
+
     tracks = from_depth(scene, state.poses, prune(scene, state.poses, state.tracks, FINE_PIXELS))
     check_landmarks(scene, tracks, bool(pairs))
     return Structure(
@@ -96,10 +107,19 @@ def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -
         tracks.points,
         tracks.covariances(scene, state.poses, state.pixel_sigma),
         np.split(tracks.landmark_of(scene), scene.starts[1:-1]),
-        _quality(scene, state, prior, loops if drifts else 0),
+        _quality(scene, state, prior, loops if prior.drifting else 0),
         signatures,
         arrays | {LOOKALIKES: lookalikes(scene, state.poses, measured)},
     )
+
+
+def _at_odds(scene: Scene, poses: Poses, pairs: list[Pair]) -> list[Pair]:
+    """The pairs that the poses do not fit, as on either side of a jump."""
+    return [
+        p
+        for p in pairs
+        if disagreement(scene, p, poses.between(p.first, p.second)) > MAX_DEGREES / 2
+    ]
 
 
 def _quality(scene: Scene, state: Adjusted, prior: Prior, loops: int) -> Quality:

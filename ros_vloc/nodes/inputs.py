@@ -10,7 +10,7 @@ from typing import Any
 
 from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
 from nav_msgs.msg import Odometry
-from rclpy.clock import Clock, ClockType
+from rclpy.clock import Clock, ClockType  # type: ignore[attr-defined]
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
@@ -137,9 +137,8 @@ class Inputs:
     ) -> CameraInput:
         node, pictures = self._node, (Image, CompressedImage)
         check_mask(settings.mask)
-        camera = CameraInput(
-            *(node.resolve_topic_name(prefix + name) for name in ("image", "camera_info")), settings
-        )
+        image, info = (node.resolve_topic_name(prefix + name) for name in ("image", "camera_info"))
+        camera = CameraInput(image, info, settings)
         self._needed.append(
             FittedSubscription(
                 node,

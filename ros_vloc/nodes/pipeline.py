@@ -109,8 +109,9 @@ class Pipeline:
             problems, (stamp, odom_from_base) = self._inputs.problems(), self._latest_odometry()
             link = f"{self._frames.odom_frame} -> {self._frames.base_frame}"
             if odom_from_base and abs(lag := self._inputs.now() - stamp) > ODOMETRY_TIMEOUT:
+                side = "behind" if lag > 0 else "ahead of"
                 problems.append(
-                    f"the transform {link} is {abs(lag) / SECOND:.2f} s {'behind' if lag > 0 else 'ahead of'} the images"
+                    f"the transform {link} is {abs(lag) / SECOND:.2f} s {side} the images"
                 )
             return problems
 

@@ -23,7 +23,8 @@ def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
     info = request.info_topic or "/".join(
         [*image.removesuffix("/compressed").split("/")[:-1], "camera_info"]
     )
-    context, usable = rclpy.Context(), []
+    context = rclpy.Context()
+    usable: list[bool] = []
 
     def on_image(camera: CameraInput, message: Any) -> None:
         try:

@@ -116,11 +116,8 @@ class Bag:
             path = self._unpack(path)
         if path.suffix.lower() == ".db3":
             return self._open_sqlite(path)
-        reader: Any
-        if path.suffix.lower() == ".bag":
-            reader = rosbag1.Reader(path)
-        else:
-            reader = McapReader(_mended_mcap(path))
+        is_ros1 = path.suffix.lower() == ".bag"
+        reader: Any = rosbag1.Reader(path) if is_ros1 else McapReader(_mended_mcap(path))
         reader.open()
         self._stack.callback(reader.close)
         # With no index to order them by, messages come as they were written.
@@ -131,7 +128,7 @@ class Bag:
                 yield from ((link.topic, data) for link, _, data in scan(wanted))
 
         found = [Topic(link.topic, link.msgtype, link.msgcount) for link in reader.connections]
-        return _File(path, found, read, ros1=isinstance(reader, rosbag1.Reader))
+        return _File(path, found, read, ros1=is_ros1)
 
     def _unpack(self, path: Path) -> Path:
         unpacked = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / path.stem

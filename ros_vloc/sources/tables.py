@@ -60,7 +60,8 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def read_table(path: Path) -> Table:
-    headings, rows = [], []
+    headings: list[list[str]] = []
+    rows: list[Row] = []
     for number, raw in enumerate(read_text(path, MAX_TABLE_BYTES).splitlines(), start=1):
         if len(raw) > MAX_LINE:
             raise VlocError(f"{path}, line {number}: longer than {MAX_LINE} characters")

@@ -118,7 +118,10 @@ class MapFile:
             return schema.keyframe_from_row(row, self._landmarks(ids[ids >= 0]).descriptors)
 
     def _landmarks(self, ids: np.ndarray) -> Landmarks:
-        query = "SELECT geometry, descriptor FROM json_each(?) AS wanted CROSS JOIN landmarks ON landmarks.id = wanted.value"
+        query = (
+            "SELECT geometry, descriptor FROM json_each(?) AS wanted "
+            "CROSS JOIN landmarks ON landmarks.id = wanted.value"
+        )
         rows = self._database.execute(query, (json.dumps(ids.tolist()),)).fetchall()
         points, covariances = schema.unpack_geometry(b"".join([row[0] for row in rows]))
         descriptors = schema.unpack_descriptors(
@@ -189,10 +192,10 @@ class Map(MapFile):
         with self._reading():
             return np.asarray(Rotation.from_quat(self._pose_values[:, 3:].copy()).as_matrix())
 
-    def pose(self, index: int) -> Pose:
+    def pose(self, index: int | np.integer) -> Pose:
         return Pose(self.rotations[index], self.positions[index])
 
-    def landmark_ids(self, index: int) -> np.ndarray:
+    def landmark_ids(self, index: int | np.integer) -> np.ndarray:
         """For each of a keyframe's keypoints, its landmark or -1."""
         with self._reading():
             return schema.unpack_keypoints(self._row("keyframes", int(index))["keypoints"])[

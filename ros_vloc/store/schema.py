@@ -166,4 +166,5 @@ def keyframe_from_row(row: Any, of_landmarks: np.ndarray) -> Keyframe:
 @lru_cache(maxsize=64)
 def unpack_camera(text: str) -> Camera:
     fields: dict[str, Any] = json.loads(text)
-    return Camera(**fields | {key: tuple(fields[key]) for key in ("distortion", "rectification")})
+    fields.update({key: tuple(fields[key]) for key in ("distortion", "rectification")})
+    return Camera(**fields)
