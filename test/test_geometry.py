@@ -73,7 +73,7 @@ def test_lenses_agree_with_opencv_and_invert(camera):
     rays = camera.rays(pixels)
     valid = np.isfinite(rays[:, 0])
     assert valid.mean() > (0.6 if camera.model == "equidistant" else 0.99)
-    matrix = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]])
+    matrix = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1.0]])
     project = cv2.fisheye.projectPoints if camera.model == "equidistant" else cv2.projectPoints
     expected = project(
         homogeneous(rays[valid])[:, None],

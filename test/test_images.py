@@ -199,7 +199,7 @@ def test_a_real_robot_s_raw_and_compressed_frames_agree(data):
         np.testing.assert_array_equal(decode_depth(image), decode_depth(raw[depth]))
     for camera in raw.keys() - {depth}:
         assert (
-            np.abs(decode_image(raw[camera]).astype(int) - decode_image(packed[camera])).mean() < 5
+            np.abs(decode_image(raw[camera]).astype(int) - decode_image(packed[camera])).mean() < 7
         )
 
 

@@ -57,7 +57,7 @@ def test_real_frames_are_mapped_and_relocalised_through_a_tilted_off_centre_came
         robot.connect({"": frames[0]})
         for frame in frames:
             robot.show(frame)
-            robot.spin(0.1)
+            robot.spin(0.2)
         robot.until(lambda: int(robot.status()["keyframes"]) > 20)
     assert len(Map(path)) > 20 and Map(path)[5].depths.any() and [*tmp_path.iterdir()] == [path]
 

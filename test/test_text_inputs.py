@@ -1,6 +1,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -8,6 +9,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.sources.calibration import calibration_from_info, looks_rectified, read_calibration
 from ros_vloc.sources.encoding import header, info_message, new
+from ros_vloc.sources.open import open_source
 from ros_vloc.sources.pose_lists import read_poses
 from support.folders import calibration_text
 
@@ -63,6 +65,7 @@ def test_pose_lists_as_people_save_them(text, tmp_path):
     ("text", "cause"),
     [
         ("", "no rows"),
+        (CLEAN.replace("1305031102.5", "#REF!"), "line 2: '#REF!'"),
         (CLEAN.replace("2.5 ", "nan ", 1), "line 2"),
         (CLEAN + "\n1305031103 1 2", "line 3: expected at least"),
         (CLEAN.replace("0.8", "8"), "unit length"),
@@ -160,3 +163,14 @@ def test_fuzzed_files_are_read_or_refused_plainly(read, tmp_path):
             read(tmp_path / "file")
             accepted += 1
     assert 50 < accepted < 1100
+
+
+@pytest.mark.parametrize(
+    "row", ["1.5 rgb/a b.png", "1,5;rgb\\a b.png;a note;more", "rgb/a b.png\t1.5"]
+)
+def test_picture_lists_as_people_save_them(row, tmp_path):
+    (tmp_path / "rgb").mkdir()
+    cv2.imwrite(str(tmp_path / "rgb" / "a b.png"), np.zeros((800, 848), np.uint8))
+    (tmp_path / "camera.yaml").write_text(calibration_text(CAMERA))
+    (tmp_path / "rgb.txt").write_text(f"My pictures\ntime file\n{row}\n")
+    assert [frame.stamp for frame in open_source(tmp_path)] == [1_500_000_000]

@@ -16,6 +16,8 @@ PROGRAMS = Path(sys.executable).parent
 
 def isolate() -> None:
     """Give this process and its children a domain of their own, on this machine only."""
+    # Started in the background, this process ignores Ctrl-C, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Domains above 101 collide with the system's ephemeral ports, and robots mostly use low ones.
     os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import rclpy
@@ -15,6 +16,7 @@ from sensor_msgs.msg import Image
 from std_srvs.srv import Trigger
 
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.settings import FrameSettings
 from ros_vloc.sources.encoding import messages_of, new, serialise, time_message
@@ -108,15 +110,29 @@ class Robot:
     def connect(self, frames: Mapping[str, Frame], relocalizer: str = "") -> None:
         """Advertise what these cameras send, and wait until a node has fitted itself to it."""
         for prefix, frame in frames.items():
-            messages = self.messages(frame, prefix)
-            for topic, message in messages:
+            # With a pose, so that /tf is advertised even if the first frame has none.
+            for topic, message in self.messages(replace(frame, odom_from_base=Pose()), prefix):
                 self.publisher(topic, message)
-                if topic == "/tf_static" or topic.endswith("camera_info"):
-                    self.send(topic, message)
         if relocalizer:
             self._handled = self.listen(Image, f"{relocalizer}/matches", keep=stamp_of)
         self.until(self.status)
-        self.spin(1.5)
+        for topic in [topic for topic in self._publishers if "image" in topic or "info" in topic]:
+            self.until(lambda topic=topic: self._is_fitted(topic))
+        for prefix, frame in frames.items():
+            for topic, message in self.messages(frame, prefix):
+                if topic == "/tf_static" or topic.endswith("camera_info"):
+                    self.send(topic, message)
+        self.spin(0.5)
+
+    def _is_fitted(self, topic: str) -> bool:
+        offered = [
+            info.qos_profile.reliability
+            for info in self.node.get_subscriptions_info_by_topic(topic)
+        ]
+        return (
+            offered == [self._sensor_qos.reliability]
+            and self._publishers[topic].get_subscription_count()
+        )
 
     def show(self, frame: Frame, prefix: str = "") -> None:
         for topic, message in self.messages(frame, prefix):

@@ -9,6 +9,7 @@ import time
 from typing import Any
 
 from rclpy.node import Node
+from rclpy.qos import ReliabilityPolicy
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND, Frame
@@ -82,10 +83,11 @@ class ReplayNode(Node):  # type: ignore[misc]
 
     def _step(self) -> None:
         if self._due is None:
-            # A node announces its diagnostics only once it is ready for frames.
-            ready = self._outlets["/image"].get_subscription_count() and self.count_publishers(
-                "/diagnostics"
-            )
+            # A node announces its diagnostics only once it is ready for frames, and subscribes
+            # reliably only once it has found this publisher.
+            listeners = self.get_subscriptions_info_by_topic("/image")
+            fitted = any(x.qos_profile.reliability == ReliabilityPolicy.RELIABLE for x in listeners)
+            ready = fitted and self.count_publishers("/diagnostics")
             self._due = time.monotonic() + SETTLE if ready else None
         wait = 0.05 if self._due is None or self._ended else self._due - time.monotonic()
         if wait > 0 or self._due is None:

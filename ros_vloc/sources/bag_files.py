@@ -76,6 +76,7 @@ class Bag:
     def __init__(self, path: Path) -> None:
         self._stack = ExitStack()
         self._files: list[_File] = []
+        self._damaged: set[Path] = set()
         paths = bag_files(path)
         for file in paths:
             try:
@@ -101,7 +102,7 @@ class Bag:
         for file in self._files:
             types = message_types(ros1=file.ros1)
             parse = types.deserialize_ros1 if file.ros1 else types.deserialize_cdr
-            for topic, data in _until_damage(file, topics):
+            for topic, data in self._until_damage(file, topics):
                 try:
                     if not file.ros1 and data[:4] == _ZSTD_MAGIC:
                         data = zstd.ZstdDecompressor().decompress(data, MAX_MESSAGE_BYTES)
@@ -110,6 +111,14 @@ class Bag:
                     on_fault(f"a message on {topic} is damaged")
                     continue
                 yield topic, message
+
+    def _until_damage(self, file: _File, topics: Collection[str]) -> Iterator[tuple[str, bytes]]:
+        try:
+            yield from file.read(topics)
+        except Exception as error:
+            if file.path not in self._damaged:
+                log.warning("%s is damaged (%.200s); using what is whole", file.path, error)
+            self._damaged.add(file.path)
 
     def _open(self, path: Path) -> _File:
         if path.suffix.lower().startswith(".zst"):
@@ -161,13 +170,6 @@ class Bag:
         return _File(
             path, [Topic(name, kind, counts[key]) for key, (name, kind) in names.items()], read
         )
-
-
-def _until_damage(file: _File, topics: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    try:
-        yield from file.read(topics)
-    except Exception as error:
-        log.warning("%s is cut short or damaged (%.200s); using what is whole", file.path, error)
 
 
 def _warn_cut_short(path: Path) -> None:

@@ -72,7 +72,8 @@ def calibration_from_info(info: Any) -> Calibration:
 def read_yaml(path: Path) -> dict[str, Any]:
     """A YAML mapping, with its keys in lower case."""
     # OpenCV's files, and the copies of EuRoC's made for it, carry marks that YAML does not know.
-    text = re.sub(r"^%YAML:.*|!!opencv-matrix", "", read_text(path, MAX_FILE_BYTES)).expandtabs(2)
+    text = re.sub(r"^%YAML:.*|!!opencv-matrix", "", read_text(path, MAX_FILE_BYTES))
+    text = text.replace("\xa0", " ").expandtabs(2)
     try:
         if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
             raise VlocError(f"{path} uses YAML aliases, which a calibration file has no need of")

@@ -19,7 +19,7 @@ from ros_vloc.sources.calibration import matrix_values, read_calibration, read_y
 from ros_vloc.sources.images import read_grey, read_mask, read_picture
 from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import DEPTH_TOLERANCE, NoPosesError, Request, Source
-from ros_vloc.sources.tables import read_table
+from ros_vloc.sources.tables import PICTURE_NAME, read_table
 
 TUM_DEPTH_UNITS = 5000  # to the metre
 
@@ -122,8 +122,10 @@ def _read_list(file: Path, folder: Path, nanoseconds: bool = False) -> list[tupl
     for row in table.rows:
         if len(row.cells) < 2:
             raise table.error(row, "expected a time and a file name")
-        time = int(len(row.cells) == 2 and row.cells[0][-1].isalpha())  # the name may come first
-        name = " ".join(row.cells[:time] + row.cells[time + 1 :])
+        # The name may come first, have spaces in it, or be followed by other columns.
+        ends = (i for i, cell in enumerate(row.cells) if PICTURE_NAME.fullmatch(cell))
+        end = next(ends, len(row.cells) - 1)
+        time, name = (0, " ".join(row.cells[1 : end + 1])) if end else (1, row.cells[0])
         picture = folder / PureWindowsPath(name).as_posix()
         if entries.setdefault(table.stamp(row, time, nanoseconds), picture) != picture:
             raise table.error(row, "a second picture for one time; were the times rounded?")

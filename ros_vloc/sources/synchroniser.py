@@ -21,8 +21,9 @@ from ros_vloc.sources.images import decode_depth, decode_image, read_mask
 from ros_vloc.sources.messages import frame_name, pose_of, stamp_of
 from ros_vloc.sources.source import Faults
 
-#: How long, how many and how large the images that wait for their poses may be.
-MAX_WAIT = 2 * SECOND
+#: How long, how many and how large the images that wait for their poses may be. A TF message that
+#: DDS lost among large images is sent again only seconds later.
+MAX_WAIT = 10 * SECOND
 MAX_WAITING = 256
 MAX_WAITING_BYTES = 1 << 29
 MAX_EXTRAPOLATION = SECOND * 15 // 100

@@ -12,6 +12,8 @@ from ros_vloc.errors import VlocError
 
 MAX_TABLE_BYTES = 1 << 29
 MAX_LINE = 10_000
+PICTURE_NAME = re.compile(r".+\.(png|jpe?g|tiff?|bmp|p[pg]m|webp)", re.IGNORECASE)
+_CELL_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")  # a spreadsheet's, not a comment
 _NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,40})?|[.,]\d{1,40})([eE][-+]?\d{1,3})?")
 
 
@@ -66,12 +68,11 @@ def read_table(path: Path) -> Table:
         if len(raw) > MAX_LINE:
             raise VlocError(f"{path}, line {number}: longer than {MAX_LINE} characters")
         line = raw.strip().replace("\u2212", "-").replace("\xa0", " ").replace("\0", "?")
-        is_comment = line.lstrip('"').startswith(("#", "%", "//"))
+        is_comment = line.lstrip('"').startswith(("#", "%", "//")) and not _CELL_ERROR.match(line)
         cells = _split(line.lstrip("#%/ ") if is_comment else line.partition(" #")[0])
         if not cells:
             continue
-        numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-        if is_comment or (not rows and (2 * numbers < len(cells) or len(cells) < 2)):
+        if is_comment or not (rows or _is_data(cells)):
             if not rows:
                 headings.append(cells)
         elif cells not in headings[-1:]:  # joined files repeat their header
@@ -79,6 +80,11 @@ def read_table(path: Path) -> Table:
     if not rows:
         raise VlocError(f"{path} has no rows that start with a time")
     return Table(path, headings, rows)
+
+
+def _is_data(cells: list[str]) -> bool:
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return 2 * numbers >= len(cells) >= 2 or any(map(PICTURE_NAME.fullmatch, cells))
 
 
 def _split(line: str) -> list[str]:
