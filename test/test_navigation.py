@@ -154,3 +154,9 @@ def test_a_wrong_hint_does_not_stop_a_fix(room_map, queries):
     result = navigator.locate(queries[0])
     assert isinstance(result, Fix)
     assert_close(result.map_from_camera, queries[0].map_from_camera, 0.02, 0.3)
+
+
+def test_a_pose_found_without_odometry_is_never_paired_with_later_odometry():
+    estimator = Estimator(LocalizationSettings())
+    estimator.offer(fix(0, 5, odometry=None), unaided=True)
+    assert Correction().step(estimator.belief(SECOND // 4, at(1)), resets=1) is None

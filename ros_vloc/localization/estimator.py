@@ -118,7 +118,8 @@ class Estimator:
         carried = self._belief.carried_to(stamp, odom_from_base)
         age = stamp - self._belief.stamp
         if odom_from_base is None or self._belief.odom_from_base is None:
-            usable = age <= FRESH
+            # A pose from one instant must not be paired with odometry from another.
+            usable, carried = age <= FRESH, replace(carried, odom_from_base=None)
         else:
             in_time = age <= max(self._settings.max_coast_time * SECOND, FRESH)
             usable = (

@@ -51,6 +51,7 @@ class Navigator:
         self._stamps: dict[str, int] = {}
         self._hint: Pose | None = None
         self._hint_stamp: int | None = None
+        self._knew_the_way = False
         self._epoch = self._located_in = 0
 
     @property
@@ -68,7 +69,8 @@ class Navigator:
     def suggest(self, hint: Pose) -> None:
         """A hint that the estimate bears out changes nothing; one that it contradicts starts afresh."""
         with self.lock:
-            if not (self._recent and self._hinted(hint).allows(self._recent[-1].map_from_base)):
+            known = self._recent and self._knew_the_way
+            if not (known and self._hinted(hint).allows(self._recent[-1].map_from_base)):
                 self.reset(hint)
 
     def locate(self, frame: Frame) -> Result:
@@ -78,6 +80,7 @@ class Navigator:
                 self._stamps.clear()
             self._stamps[frame.camera_name] = frame.stamp
             expected, self._located_in = self._expectation(frame), self._epoch
+            self._knew_the_way = expected is not None
         result = (
             self.localizer.cold(frame)
             if self._settings.cold

@@ -19,6 +19,8 @@ MAX_PAIRS = 120
 MAX_DEGREES = 1.0
 #: Errors below this are the keypoints' own.
 NOISE_DEGREES = 0.08
+#: Every rig has some clock offset, and the adjustment absorbs one that errs by less than this.
+SKEW_DEGREES = 0.25
 #: A mistake is believed when undoing it leaves this share of the error.
 BETTER = 0.6
 MIN_LANDMARKS = 50
@@ -78,7 +80,7 @@ def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
     few = pairs[:: -(-len(pairs) // 25)]
     cause, pose_of = min(_corrections(scene), key=lambda entry: error(entry[1], few))
     corrected = error(pose_of)
-    if corrected > BETTER * given:
+    if corrected > BETTER * given or (cause.startswith("a clock") and given < SKEW_DEGREES):
         if given < MAX_DEGREES:
             return
         cause = (

@@ -26,7 +26,7 @@ from ros_vloc.sources.source import Faults
 MAX_WAIT = 10 * SECOND
 MAX_WAITING = 256
 MAX_WAITING_BYTES = 1 << 29
-MAX_EXTRAPOLATION = SECOND * 15 // 100
+MAX_EXTRAPOLATION = SECOND // 5
 
 
 @dataclass(frozen=True)
