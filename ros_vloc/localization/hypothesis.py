@@ -15,7 +15,7 @@ from ros_vloc.localization.matches import Matches
 INLIER_SIGMAS = 4.0
 RANSAC_SIGMAS = 6.0
 #: Poses closer than this in both metres and degrees are one answer.
-SAME_METRES, SAME_DEGREES = 0.25, 5.0
+SAME_METRES, SAME_DEGREES = 0.3, 7.0
 
 
 @dataclass(frozen=True)

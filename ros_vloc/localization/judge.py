@@ -9,7 +9,7 @@ import numpy as np
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.localization import uncertainty
-from ros_vloc.localization.hypothesis import Hypothesis
+from ros_vloc.localization.hypothesis import INLIER_SIGMAS, Hypothesis, errors_under
 from ros_vloc.localization.matches import Matches
 from ros_vloc.localization.nearby import Expectation, Neighbourhoods
 from ros_vloc.localization.result import Evidence, Fix, Reason, Refusal, Result
@@ -20,6 +20,8 @@ from ros_vloc.store.reader import Map
 
 #: A rival with this share of the best pose's support makes the frame ambiguous.
 RIVAL_SHARE = 0.4
+#: One with this many times its support takes its place, and is examined in turn.
+UPSET = 1.4
 #: A rival that explains other keypoints, spread this widely beside the best pose's, is the background.
 BACKGROUND_SUPPORT, BACKGROUND_SPREAD = 14, 0.8
 #: A pose must beat its twin across a flat scene by this many inliers' worth, and by this share.
@@ -96,6 +98,7 @@ class Judge:
         best: Hypothesis,
         stage: str,
         expected: Expectation | None = None,
+        first_try: bool = True,
     ) -> Attempt:
         support, pixels = search.support(best), search.sighting.pixels
         if len(support) < CHANCE_SUPPORT:
@@ -110,15 +113,27 @@ class Judge:
         rivals = [rival for rival in search.rivals(best, len(support)) if rival.differs_from(best)]
         if rivals:  # more keyframes have been matched, and both sides count them
             support = search.support(best)
+        backings = [search.support(rival) for rival in rivals]
+        for rival, backing in zip(rivals, backings, strict=True):
+            if first_try and not expected and len(backing) > UPSET * len(support):
+                return self._examined(
+                    camera, search, search.sharpened(rival), stage, first_try=False
+                )
         measured = uncertainty.of_matches(best)
         covariance = measured + uncertainty.of_map(self._map, best)
         objection = objection_to(
-            self._map, best, covariance, len(support), pixels[best.inliers.keypoints], camera
+            self._map,
+            best,
+            measured,
+            covariance,
+            len(support),
+            pixels[best.inliers.keypoints],
+            camera,
         )
         if twin and best.worth - twin.worth < max(TWIN_MARGIN, TWIN_SHARE * best.worth):
             objection = Reason.AMBIGUOUS
-        for rival in rivals:
-            rivalry = _rivalry(best, support, search.support(rival), pixels)
+        for rival, backing in zip(rivals, backings, strict=True):
+            rivalry = _rivalry(best, support, backing, pixels)
             if not (rivalry is Reason.AMBIGUOUS and expected and not expected.allows(rival.pose)):
                 objection = rivalry or objection
         if not objection and self._background_disagrees(search, best):
@@ -154,6 +169,8 @@ class Judge:
 def _rivalry(
     best: Hypothesis, support: Matches, backing: Matches, pixels: np.ndarray
 ) -> Reason | None:
+    # A match that fits both poses speaks for neither.
+    backing = backing[errors_under(backing, best.pose) > INLIER_SIGMAS]
     apart = pixels[np.setdiff1d(backing.keypoints, best.inliers.keypoints)]
     if len(apart) >= max(BACKGROUND_SUPPORT, len(backing) / 2) and spread(
         apart

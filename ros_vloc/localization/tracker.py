@@ -98,8 +98,9 @@ def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Trac
     if best is None or len(best) < 0.6 * np.count_nonzero(found):
         return None
     pixels = pixels[best.inliers.keypoints]
-    covariance = uncertainty.of_matches(best) + uncertainty.of_map(place, best)
-    if objection_to(place, best, covariance, len(best), pixels, camera):
+    measured = uncertainty.of_matches(best)
+    covariance = measured + uncertainty.of_map(place, best)
+    if objection_to(place, best, measured, covariance, len(best), pixels, camera):
         return None
     evidence = Evidence(
         np.array(best.keyframes),

@@ -13,11 +13,12 @@ from ros_vloc.store.reader import Map
 #: Chance gives another place's image up to about this many matches that agree.
 CHANCE_SUPPORT = 10
 MIN_SUPPORT = 24
-MIN_WORTH = 15
+#: The same, with each inlier counted by how well it fits.
+MIN_WORTH = 18
 #: The matches' spread, as a share of the image's longer side.
-MIN_SPREAD = 0.04
+MIN_SPREAD = 0.06
 #: A fix is refused beyond these sigmas, which keep half a metre and ten degrees far out in the tail.
-MAX_SIGMA_METRES, MAX_SIGMA_DEGREES = 0.2, 3.0
+MAX_SIGMA_METRES, MAX_SIGMA_DEGREES = 0.15, 1.4
 #: A focal length is doubted when the image would change it by a significant share between these.
 MIN_FOCAL_ERROR, MAX_FOCAL_ERROR = 0.06, 0.25
 #: How far an unproven focal length may have moved the pose.
@@ -33,17 +34,21 @@ def spread(pixels: np.ndarray) -> float:
 def objection_to(
     place: Map,
     hypothesis: Hypothesis,
+    measured: np.ndarray,
     covariance: np.ndarray,
     support: int,
     pixels: np.ndarray,
     camera: Camera,
 ) -> Reason | None:
-    """What is wrong with a pose in itself. `pixels` are its inliers' in the frame."""
+    """What is wrong with a pose in itself.
+
+    `measured` is the matches' part of its covariance, and `pixels` are its inliers' in the frame.
+    """
     if support < MIN_SUPPORT or hypothesis.worth < MIN_WORTH:
         return Reason.WEAK
     if spread(pixels) < MIN_SPREAD * max(camera.size):
         return Reason.BUNCHED
-    metres, degrees = largest_sigmas(covariance)
+    metres, degrees = largest_sigmas(covariance)[0], largest_sigmas(measured)[1]
     if not (metres < MAX_SIGMA_METRES and degrees < MAX_SIGMA_DEGREES):
         return Reason.IMPRECISE
     mapped = place.placed(hypothesis.keyframes[0]).camera

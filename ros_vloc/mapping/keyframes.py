@@ -40,7 +40,7 @@ class KeyframeMaker:
         )
         if self._needs_poses and pose is None:
             return Verdict.NO_POSE
-        if verdict := picker.objection(frame.image, pose):
+        if verdict := picker.objection(frame.image, frame.stamp, pose):
             return verdict
         sighting = observe(frame, full_scale(frame.camera), self._method)
         if len(sighting) < MIN_KEYPOINTS:

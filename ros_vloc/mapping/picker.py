@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from ros_vloc.features.views import brighten, resize
+from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
 
 PREVIEW_WIDTH = 160
@@ -22,7 +23,9 @@ MIN_OVERLAP = 0.7
 #: or the camera has gone this far, since repeated shelves or windows can look as if it had not.
 FAR_METRES = 1.0
 #: A frame is blurred when its sharpness is below this share of the recent frames'.
-MIN_SHARPNESS = 0.35
+MIN_SHARPNESS = 0.6
+#: When frames come further apart than this, no sharper view of the same things may follow.
+SPARSE, MIN_SPARSE_SHARPNESS = SECOND // 5, 0.25
 RECENT_FRAMES = 15
 
 
@@ -48,18 +51,20 @@ class KeyframePicker:
 
     def __init__(self) -> None:
         self._last: _Last | None = None
+        self._stamp = 0
         self._sharpness: deque[float] = deque(maxlen=RECENT_FRAMES)
 
-    def objection(self, image: np.ndarray, pose: Pose | None) -> Verdict | None:
+    def objection(self, image: np.ndarray, stamp: int, pose: Pose | None) -> Verdict | None:
         """With no pose, the pictures alone decide."""
-        metres = 0.0
+        least = MIN_SHARPNESS if stamp - self._stamp < SPARSE else MIN_SPARSE_SHARPNESS
+        metres, self._stamp = 0.0, stamp
         if self._last and self._last.pose and pose:
             metres, degrees = self._last.pose.distance_to(pose)
             if metres < STILL_METRES and degrees < STILL_DEGREES:
                 return Verdict.STILL
         usual = np.median(self._sharpness) if self._sharpness else 0
         self._sharpness.append(sharpness(image))
-        if self._sharpness[-1] < MIN_SHARPNESS * usual:
+        if self._sharpness[-1] < least * usual:
             return Verdict.BLURRED
         if self._last and metres < FAR_METRES and _overlaps(self._last, preview(image)):
             return Verdict.OVERLAPPING

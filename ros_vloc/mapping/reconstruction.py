@@ -80,7 +80,7 @@ def _reconstruct(scene: Scene, kind: Kind, progress: Progress) -> Structure:
     measured = measure_links(scene, triangulate(scene, scene.given, pairs, ROUGH_PIXELS), suspects)
     links = trusted(measured)
     loops = sum(not link.agrees for link in links)
-    prior = Prior(scene, drifting=loops >= max(MIN_LOOPS, len(links) / 5))
+    prior = Prior(scene, drifting=loops >= max(MIN_LOOPS, len(links) / 8))
     pairs += [link.pair for link in links if prior.drifting or link.agrees]
 
     def adjusted(

@@ -4,37 +4,44 @@ from __future__ import annotations
 
 import io
 import warnings
-from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import Tensor, nn
 
 from ros_vloc.runtime.graph import Graph, Precision
 from ros_vloc.runtime.quantise import quantise
 
 OPSET = 17  # the newest that TensorRT 8.6 reads, and the first with LayerNormalization
-_PRODUCTS = ("convolution", "_convolution", "mm", "bmm", "addmm")
 
 
-class _FastHalves(TorchDispatchMode):
-    """Most CPUs take minutes over fp16 products. Below the tracer, unseen by it, they run in fp32."""
+class _HalfConvolution(torch.autograd.Function):
+    """Exports as an fp16 Conv, but is traced in fp32: most CPUs take minutes over fp16."""
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.overloadpacket.__name__ not in _PRODUCTS or args[0].dtype != torch.float16:
-            return func(*args, **(kwargs or {}))
-        wide = (x.float() if isinstance(x, torch.Tensor) else x for x in args)
-        return func(*wide, **(kwargs or {})).half()
+    @staticmethod
+    def forward(_context: Any, x: Tensor, weight: Tensor, bias: Tensor, padding: int) -> Tensor:
+        return nn.functional.conv2d(x.float(), weight.float(), bias.float(), padding=padding).half()
+
+    @staticmethod
+    def symbolic(graph: Any, x: Any, weight: Any, bias: Any, padding: int) -> Any:
+        return graph.op("Conv", x, weight, bias, pads_i=[padding] * 4)
+
+
+def _traced_quickly(layer: Any, x: Tensor) -> Tensor:
+    return _HalfConvolution.apply(x, layer.weight, layer.bias, layer.padding[0])
 
 
 def export_onnx(graph: Graph, precision: Precision, fixed_shapes: bool = True) -> bytes:
     module = graph.build(precision == "fp16")
     if precision in ("int8", "int7"):
         quantise(module, graph, weight_bits=8 if precision == "int8" else 7)
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d) and layer.weight.dtype == torch.float16:
+            layer.forward = partial(_traced_quickly, layer)  # type: ignore[method-assign, assignment]
     variable = {} if fixed_shapes else {name: {0: axis} for name, axis in graph.variable.items()}
     buffer = io.BytesIO()
-    arithmetic = _FastHalves() if precision == "fp16" else nullcontext()  # type: ignore[no-untyped-call]
-    with torch.no_grad(), warnings.catch_warnings(), arithmetic:
+    with torch.no_grad(), warnings.catch_warnings():
         # Tracing warns of every shape it bakes in, and it is the only exporter in JetPack's torch.
         warnings.simplefilter("ignore")
         torch.onnx.export(
