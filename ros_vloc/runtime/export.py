@@ -29,7 +29,7 @@ class _HalfConvolution(torch.autograd.Function):
 
 
 def _traced_quickly(layer: Any, x: Tensor) -> Tensor:
-    return _HalfConvolution.apply(x, layer.weight, layer.bias, layer.padding[0])
+    return _HalfConvolution.apply(x, layer.weight, layer.bias, layer.padding[0])  # type: ignore[no-untyped-call]
 
 
 def export_onnx(graph: Graph, precision: Precision, fixed_shapes: bool = True) -> bytes:

@@ -155,17 +155,20 @@ class Bag:
         database = self._stack.enter_context(closing(sqlite3.connect(address, uri=True)))
         database.execute("PRAGMA writable_schema = ON")
         names = {row[0]: row[1:] for row in database.execute("SELECT id, name, type FROM topics")}
-        counts = dict.fromkeys(names, 0)
+        counts, last = dict.fromkeys(names, 0), -1
         try:
-            for (topic,) in database.execute("SELECT topic_id FROM messages NOT INDEXED"):
-                counts[topic] += 1
+            for number, topic in database.execute("SELECT id, topic_id FROM messages NOT INDEXED"):
+                counts[topic], last = counts[topic] + 1, number
         except (sqlite3.DatabaseError, KeyError):
             _warn_cut_short(path)
 
         def read(topics: Collection[str]) -> Iterator[tuple[str, bytes]]:
             wanted = [key for key, (name, _) in names.items() if name in topics]
-            query = f"SELECT topic_id, data FROM messages WHERE topic_id IN ({','.join('?' * len(wanted))})"
-            yield from ((names[key][0], data) for key, data in database.execute(query, wanted))
+            # It must stop short of the damage: sqlite3 reads ahead, and loses a good row to an error.
+            marks = ",".join("?" * len(wanted))
+            query = f"SELECT topic_id, data FROM messages WHERE id <= ? AND topic_id IN ({marks})"
+            rows = database.execute(query, [last, *wanted])
+            yield from ((names[key][0], data) for key, data in rows)
 
         return _File(
             path, [Topic(name, kind, counts[key]) for key, (name, kind) in names.items()], read
