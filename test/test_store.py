@@ -1,3 +1,4 @@
+import itertools
 import os
 import pickle
 import resource
@@ -96,6 +97,7 @@ def test_opening_a_map_runs_no_code_from_it(small_map, tmp_path):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_fuzzed_fields_give_a_right_fix_or_a_plain_refusal(small_map, small_lap):
     rng, whole, refused = np.random.default_rng(0), small_map.read_bytes(), 0
+    numbers = itertools.count()
     for table, columns in schema.TABLES.items():
         for column in list(columns)[1:]:
             for value in (
@@ -105,10 +107,11 @@ def test_fuzzed_fields_give_a_right_fix_or_a_plain_refusal(small_map, small_lap)
                 "zeroblob(length({0}))",
                 f"x'{rng.bytes(56).hex()}'",
             ):
-                small_map.write_bytes(whole)
-                execute(small_map, f"UPDATE {table} SET {column} = {value.format(column)}")
+                path = small_map.with_name(f"{next(numbers)}.db")
+                path.write_bytes(whole)
+                execute(path, f"UPDATE {table} SET {column} = {value.format(column)}")
                 try:
-                    result = localizer_of(small_map).cold(small_lap[5])
+                    result = localizer_of(path).cold(small_lap[5])
                 except VlocError:
                     refused += 1
                     continue
