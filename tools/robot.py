@@ -22,7 +22,7 @@ from ros_vloc.settings import FrameSettings
 from ros_vloc.sources.encoding import messages_of, new, serialise, time_message
 from ros_vloc.sources.messages import stamp_of
 
-PATIENCE = 60.0
+PATIENCE = 180.0
 
 
 class Robot:
