@@ -33,7 +33,7 @@ class Correspondences:
 
 
 def usac(threshold: float, iterations: int) -> cv2.UsacParams:
-    """Seeded RANSAC that tries the first rows first, so they should be the likeliest."""
+    """Seeded RANSAC, so that the same matches always give the same answer."""
     parameters = cv2.UsacParams()
     parameters.threshold = threshold
     parameters.maxIterations = iterations
