@@ -76,7 +76,21 @@ class MappingSettings(Settings):
 
 
 @dataclass(frozen=True)
-class LocalizationSettings(Settings):
+class MethodSettings(Settings):
+    retrieval: str = setting(
+        "vlad",
+        "How keyframes are ranked for a frame. All but vlad need `vloc train`.",
+        ("vlad", "graph", "graph-diverse", "graph-blend", "asmk", "composed", "spatial"),
+    )
+    refinement: str = setting(
+        "none",
+        "How the map's query network polishes a cold fix. It needs `vloc train`.",
+        ("none", "query-matching", "query-alignment"),
+    )
+
+
+@dataclass(frozen=True)
+class LocalizationSettings(MethodSettings):
     cold: bool = setting(False, "Treat each frame alone: no tracking, and no memory.")
     planar: bool = setting(False, "For ground robots: estimate x, y and heading only.")
     max_coast_time: float = setting(

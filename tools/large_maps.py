@@ -115,5 +115,5 @@ def surround(base: Path, count: int, path: Path, others: tuple[str, ...]) -> Pat
         arrays=own.arrays | arrays,
     )
     with MapWriter(path) as writer:
-        writer.finish(place.header, map(keyframe, range(count)), structure)
+        writer.finish(place.header, keyframe, structure)
     return path

@@ -119,6 +119,20 @@ def rescaled(scale: float) -> Change:
     return change
 
 
+def narrowed(share: float) -> Change:
+    """Another lens, rightly calibrated: the middle of the picture."""
+
+    def change(frame: Frame, _: np.random.Generator) -> Frame:
+        c = frame.camera
+        x, y = (round(side * (1 - share) / 2) for side in c.size)
+        camera = replace(
+            c, width=c.width - 2 * x, height=c.height - 2 * y, cx=c.cx - x, cy=c.cy - y
+        )
+        return replace(frame, image=frame.image[y:-y, x:-x].copy(), camera=camera)
+
+    return change
+
+
 def mirrored(axis: int) -> Change:
     return lambda frame, _: replace(
         with_image(frame, np.flip(frame.image, axis)), map_from_camera=None
@@ -157,6 +171,7 @@ DEGRADATIONS: dict[str, tuple[Change, float]] = {
     "focal length 20% short": (miscalibrated(0.8), 0),
     "camera on its side": (rolled(1), 0.7),
     "camera upside down": (rolled(2), 0.7),
+    "a lens a fifth narrower": (narrowed(0.8), 0.7),
     "half the resolution": (rescaled(0.5), 0.7),
     "twice the resolution": (rescaled(2), 0.7),
 }

@@ -43,6 +43,26 @@ def register(commands: Any) -> None:
     add_settings(parser, EvaluationSettings, LocalizationSettings, RuntimeSettings, omit=("cold",))
     add_source_options(parser, poses="Where the ground truth comes from")
 
+    parser = command(commands, "compare", compare, "map", "source")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=path,
+        required=True,
+        metavar="FOLDER",
+        help="Gets comparison.json and comparison.md.",
+    )
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        type=str.lower,
+        default=[],
+        metavar="NAME",
+        help="Only these, as the table names them.",
+    )
+    add_settings(parser, EvaluationSettings, RuntimeSettings, only=("up", "every", "runtime"))
+    add_source_options(parser, poses="Where the ground truth comes from")
+
 
 def localize(options: Namespace) -> None:
     """Write a TUM trajectory of the camera in the map. A frame with no fix gets no line."""
@@ -86,3 +106,19 @@ def evaluate(options: Namespace) -> int:
     for failure in failures:
         print(f"vloc: {failure}", file=sys.stderr)
     return 3 if failures else 0
+
+
+def compare(options: Namespace) -> None:
+    """Run each method on the same frames, cold, and print one table. The map is not changed."""
+    from ros_vloc.evaluation.comparison import table_of
+    from ros_vloc.jobs.comparing import compare_methods
+
+    settings, request = settings_from(options, EvaluationSettings), request_from(options)
+    paths = options.map, options.source, options.output
+    print(
+        table_of(
+            compare_methods(
+                *paths, options.methods, settings, request, options.runtime, progress_bar
+            )
+        )
+    )

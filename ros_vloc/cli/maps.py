@@ -95,6 +95,17 @@ def register(commands: Any) -> None:
     )
     parser.add_argument("--frame", default="", help="The new frame's name.")
 
+    parser = command(commands, "train", train, "map")
+    arguments.add_edit_target(parser, required=False)
+    parser.add_argument(
+        "--parts",
+        nargs="+",
+        type=str.lower,
+        default=[],
+        metavar="PART",
+        help="Only these of graph, asmk, composed and query-network.",
+    )
+
     parser = command(commands, "export", export, "map")
     parser.add_argument(
         "-o", "--output", type=path, required=True, help="A file, or for COLMAP a new folder."
@@ -213,6 +224,13 @@ def transform(options: Namespace) -> None:
         except ValueError as error:
             raise VlocError(f"--pose takes X Y YAW, or X Y Z QX QY QZ QW: {error}") from error
     print(editing.transform_map(_edit(options), move, options.frame))
+
+
+def train(options: Namespace) -> None:
+    """Learn the parts that --retrieval and --refinement choose from. With no -o, MAP gets them."""
+    from ros_vloc.jobs.training import train_map
+
+    print(train_map(_edit(options), options.parts, progress_bar))
 
 
 def export(options: Namespace) -> None:

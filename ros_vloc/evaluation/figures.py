@@ -72,10 +72,17 @@ def figures_of(records: Sequence[Record], up: str) -> Figures:
         "weak_places": _weak_places(records, up),
     }
     judged = [record for record in records if record.truth]
-    return figures | (_against_truth(judged, up) if judged else {})
+    if not judged:
+        return figures
+    return (
+        figures
+        | accuracy_of(judged, up)
+        | {"covariance": _calibration([r for r in judged if r.pose])}
+    )
 
 
-def _against_truth(records: Sequence[Record], up: str) -> Figures:
+def accuracy_of(records: Sequence[Record], up: str) -> Figures:
+    """Of records that all have a truth."""
     errors = np.array([record.error for record in records])
     pairs = [(record.pose, record.truth) for record in records if record.pose and record.truth]
     level = np.array([pose.translation - truth.translation for pose, truth in pairs]).reshape(
@@ -85,7 +92,7 @@ def _against_truth(records: Sequence[Record], up: str) -> Figures:
         np.degrees(np.arccos(np.clip(pose.rotation[:, 2] @ truth.rotation[:, 2], -1, 1)))
         for pose, truth in pairs
     ]
-    fixed, finite = [record for record in records if record.pose], np.isfinite(errors[:, 0])
+    finite = np.isfinite(errors[:, 0])
     ranks = np.array([record.first_right for record in records])
     return {
         "frames_with_truth": len(records),
@@ -100,14 +107,15 @@ def _against_truth(records: Sequence[Record], up: str) -> Figures:
         "horizontal_error_m": spread_of(np.linalg.norm(level, axis=1)),
         "mean_abs_dx_plus_dy_m": float(np.abs(level).sum(axis=1).mean()) if pairs else None,
         "retrieval_top_k": {str(k): float(np.mean(ranks < k)) for k in (1, 2, 5, 10)},
-        "covariance": {
-            "truth_within_95_percent_region": float(
-                np.mean([record.surprise < CHI2_95 for record in fixed])
-            ),
-            "median_position_sigma_m": float(np.median([record.sigma for record in fixed])),
-        }
-        if fixed
-        else None,
+    }
+
+
+def _calibration(fixed: Sequence[Record]) -> Figures | None:
+    if not fixed:
+        return None
+    return {
+        "truth_within_95_percent_region": float(np.mean([r.surprise < CHI2_95 for r in fixed])),
+        "median_position_sigma_m": float(np.median([record.sigma for record in fixed])),
     }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ros_vloc.evaluation.page import packed, write_page
 from ros_vloc.store.reader import Map, MapFile
 from ros_vloc.store.schema import FORMAT_VERSION
+from ros_vloc.store.trained import trained_parts
 
 MAX_LANDMARKS, MAX_KEYFRAMES = 60_000, 4000
 
@@ -32,6 +33,7 @@ def describe_map(path: Path) -> dict[str, Any]:
             facts["landmarks"] = place.landmark_count
             facts["lowest_position"] = place.positions.min(axis=0).round(2).tolist()
             facts["highest_position"] = place.positions.max(axis=0).round(2).tolist()
+            facts["trained_parts"] = trained_parts(place)
             facts["look_alike_pairs"] = len(place.lookalikes) // 2
             facts |= {name: round(value, 4) for name, value in asdict(place.quality).items()}
     return facts

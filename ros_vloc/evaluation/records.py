@@ -35,18 +35,18 @@ class Record:
     outcome: str
     pose: Pose | None
     truth: Pose | None
-    odom_from_camera: Pose | None
-    #: The error's squared Mahalanobis distance, and the position's sigma in metres.
-    surprise: float
-    sigma: float
-    inliers: int
     candidates: list[int]
     #: The place among the candidates of the first right one; CANDIDATES for none; -1 if unknown.
     first_right: int
-    #: Three bytes a match: x and y in 255ths of the image, and doubt in 255ths.
-    matches: bytes
     seconds: float
-    stages: dict[str, float]
+    stages: dict[str, float] = field(default_factory=dict)
+    odom_from_camera: Pose | None = None
+    #: The error's squared Mahalanobis distance, and the position's sigma in metres.
+    surprise: float = math.nan
+    sigma: float = math.nan
+    inliers: int = 0
+    #: Three bytes a match: x and y in 255ths of the image, and doubt in 255ths.
+    matches: bytes = b""
 
     @property
     def error(self) -> tuple[float, float]:
@@ -114,20 +114,19 @@ def _record(place: Map, step: Step, most_matches: int) -> Record:
         error = fix.map_from_camera.step_to(truth)
         surprise = float(error @ np.linalg.solve(fix.covariance, error))
     shares = np.c_[evidence.pixels / frame.camera.size, evidence.errors / INLIER_SIGMAS]
+    kept = shares[:: -(-len(shares) // most_matches) or 1]
     return Record(
         frame.stamp,
         result.stage if isinstance(result, Fix) else result.reason.label,
         fix.map_from_camera if fix else None,
         truth,
+        candidates,
+        first_right(place, candidates, truth, frame.camera) if truth else -1,
+        step.seconds,
+        step.stages,
         frame.odom_from_camera,
         surprise,
         math.sqrt(np.trace(fix.covariance[:3, :3])) if fix else math.nan,
         len(shares),
-        candidates,
-        first_right(place, candidates, truth, frame.camera) if truth else -1,
-        np.clip(255 * shares[:: -(-len(shares) // most_matches) or 1], 0, 255)
-        .astype(np.uint8)
-        .tobytes(),
-        step.seconds,
-        step.stages,
+        np.clip(255 * kept, 0, 255).astype(np.uint8).tobytes(),
     )

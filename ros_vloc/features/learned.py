@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import importlib
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
+from ros_vloc.features.field import DescriptorField
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features
 from ros_vloc.features.weights import Checkpoint
@@ -56,16 +58,26 @@ def _as_input(image: np.ndarray) -> Arrays:
     return [np.multiply(image, 1 / 255, dtype=np.float32)[None, None]]
 
 
-class LearnedExtractor:
+class _ImageNetwork(ABC):
+    """One engine for each size of image."""
+
     def __init__(self, definition: Definition, runtime: Runtime) -> None:
         self._definition, self._runtime = definition, runtime
         self._networks: dict[tuple[int, int], Network] = {}
 
-    def __call__(self, image: np.ndarray) -> Features:
+    @abstractmethod
+    def graph(self, width: int, height: int) -> Graph: ...
+
+    def _run(self, image: np.ndarray) -> Arrays:
         size = image.shape[1], image.shape[0]
         if size not in self._networks:
             self._networks[size] = self._runtime.load(self.graph(*size))
-        return self.features(self._networks[size](_as_input(image)), size)
+        return self._networks[size](_as_input(image))
+
+
+class LearnedExtractor(_ImageNetwork):
+    def __call__(self, image: np.ndarray) -> Features:
+        return self.features(self._run(image), (image.shape[1], image.shape[0]))
 
     def features(self, outputs: Arrays, size: tuple[int, int]) -> Features:
         pixels, scores, descriptors = outputs
@@ -95,6 +107,23 @@ def _keypoint_agreement(expected: Arrays, actual: Arrays) -> float:
     alike = np.sum(expected[2][:count] * actual[2][nearest], axis=1) > 0.95
     scored = np.abs(expected[1][:count] - actual[1][nearest]) < 0.2
     return float(np.mean((distances.min(axis=1) < 1) & alike & scored))
+
+
+class LearnedField(_ImageNetwork):
+    def __call__(self, image: np.ndarray) -> DescriptorField:
+        return DescriptorField(self._run(image)[0], (image.shape[1], image.shape[0]))
+
+    def graph(self, width: int, height: int) -> Graph:
+        return Graph(
+            name=f"{self._definition.class_name.lower()}-{width}x{height}",
+            fingerprint=self._definition.fingerprint,
+            inputs=("image",),
+            outputs=("cells",),
+            build=self._definition.build,
+            sample=lambda seed: _as_input(dead_leaves(width, height, seed)),
+            agreement=lambda a, b: float(np.mean(np.sum(a[0] * b[0], axis=2) > 0.95)),
+            quantisable=self._definition.quantisable,
+        )
 
 
 class LearnedMatcher:

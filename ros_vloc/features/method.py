@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features import weights
-from ros_vloc.features.learned import Definition, LearnedExtractor, LearnedMatcher
+from ros_vloc.features.learned import Definition, LearnedExtractor, LearnedField, LearnedMatcher
 from ros_vloc.features.sift import SiftExtractor
 from ros_vloc.features.types import Extractor, Matcher
 from ros_vloc.runtime.choice import choose_runtime
@@ -24,6 +24,8 @@ class Kind:
     #: The extractor's and the matcher's.
     networks: tuple[Definition, ...] = ()
     survives_turning: bool = False
+    #: The network that gives descriptors everywhere, for those features that have one.
+    field: Definition | None = None
 
     @property
     def weights_hash(self) -> str:
@@ -43,6 +45,7 @@ KINDS = {
                 Definition("SuperPoint", weights.SUPERPOINT, threshold=0.002, quantisable=True),
                 Definition("SuperGlue", weights.SUPERGLUE, threshold=0.2),
             ),
+            field=Definition("SuperPointField", weights.SUPERPOINT, threshold=0, quantisable=True),
         ),
         Kind(
             "aliked",
@@ -66,6 +69,7 @@ class Method:
     #: None where nearest neighbours are all there is.
     match: Matcher | None
     runtime: str
+    field: LearnedField | None = None
 
 
 def load_method(name: str, runtime: str | Runtime = "auto") -> Method:
@@ -78,4 +82,11 @@ def load_method(name: str, runtime: str | Runtime = "auto") -> Method:
         network.checkpoint.require()
     chosen = choose_runtime(runtime) if isinstance(runtime, str) else runtime
     extractor = LearnedExtractor(kind.networks[0], chosen)
-    return Method(kind, extractor, LearnedMatcher(kind.networks[1], extractor, chosen), chosen.name)
+    matcher = LearnedMatcher(kind.networks[1], extractor, chosen)
+    return Method(
+        kind,
+        extractor,
+        matcher,
+        chosen.name,
+        LearnedField(kind.field, chosen) if kind.field else None,
+    )

@@ -61,10 +61,15 @@ def scaled_size(camera: Camera, scale: float, stride: int) -> tuple[int, int]:
     return width, height
 
 
+def picture_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
+    return brighten(resize(frame.image, size))
+
+
 def observe(frame: Frame, scale: float, method: Method) -> Sighting:
-    size = scaled_size(frame.camera, scale, method.kind.stride)
-    features = method.extract(brighten(resize(frame.image, size)))
-    pixels = (features.pixels + 0.5) * np.divide(frame.camera.size, size) - 0.5
+    features = method.extract(
+        picture_of(frame, scaled_size(frame.camera, scale, method.kind.stride))
+    )
+    pixels = (features.pixels + 0.5) * np.divide(frame.camera.size, features.size) - 0.5
     rays = frame.camera.rays(pixels)
     usable = unmasked(frame, pixels, margin=MASK_MARGIN / scale) & np.isfinite(rays[:, 0])
     if not usable.all():

@@ -20,6 +20,7 @@ from ros_vloc.sources.open import open_source
 from ros_vloc.sources.source import Request, Source
 from ros_vloc.store.reader import Map, MapFile
 from ros_vloc.store.records import Header
+from ros_vloc.store.trained import trained_parts
 from ros_vloc.store.writer import MapWriter
 
 log = logging.getLogger(__name__)
@@ -90,6 +91,7 @@ class MapBuilder:
                 self._writer.add(keyframe)
             if not self.keyframes:
                 raise VlocError("no frame of the recording could be placed in the map")
+            warn_of_untraining(self._extension.base)
             if self._extension.unplaced:
                 log.warning(
                     "%d keyframes could not be placed, and are left out", self._extension.unplaced
@@ -105,6 +107,15 @@ class MapBuilder:
         if self._writer.is_drafting and not self.keyframes:
             self.discard()
         self._writer.close()
+
+
+def warn_of_untraining(place: Map) -> None:
+    """What was learned from a map's keyframes does not outlive a change to them."""
+    if parts := trained_parts(place):
+        log.warning(
+            "the trained parts (%s) would be stale, and are left out; run `vloc train` again",
+            ", ".join(parts),
+        )
 
 
 def unused_name(name: str, taken: dict[str, int]) -> str:
@@ -169,7 +180,9 @@ def describe_result(path: Path) -> str:
 def _finish(writer: MapWriter, progress: Progress, frame: str) -> str:
     with MapFile(writer.draft_path) as draft:
         structure = reconstruct(draft, draft.kind, progress)
-        writer.finish(replace(draft.header, frame=frame or draft.header.frame), draft, structure)
+        writer.finish(
+            replace(draft.header, frame=frame or draft.header.frame), draft.__getitem__, structure
+        )
     return describe_result(writer.path)
 
 

@@ -13,7 +13,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pose import Pose, fit_points, fit_rigid
 from ros_vloc.geometry.transforms import TransformError
-from ros_vloc.jobs.building import describe_result, unused_name
+from ros_vloc.jobs.building import describe_result, unused_name, warn_of_untraining
 from ros_vloc.localization.localizer import Localizer
 from ros_vloc.localization.matches import facing
 from ros_vloc.localization.result import Fix
@@ -79,10 +79,13 @@ def merge_maps(
         writer.start(place.header, (k for part in (settled_keyframes(place), added) for k in part))
         try:
             with MapFile(writer.draft_path) as draft:
-                writer.finish(place.header, draft, reconstruct(draft, place.kind, progress))
+                writer.finish(
+                    place.header, draft.__getitem__, reconstruct(draft, place.kind, progress)
+                )
         finally:
             if writer.is_drafting:
                 writer.discard_draft()
+        warn_of_untraining(place)
     return describe_result(writer.path)
 
 
@@ -167,6 +170,7 @@ def remove_from_map(
             raise VlocError("that would remove nothing")
         kept, structure = without(place, keyframes, landmarks, private=bool(region))
         writer.finish(place.header, kept, structure)
+        warn_of_untraining(place)
         return (
             f"{writer.path}: removed {len(place) - len(structure.poses)} keyframes and "
             f"{place.landmark_count - len(structure.points)} landmarks"

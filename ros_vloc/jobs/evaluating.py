@@ -53,7 +53,7 @@ def evaluate_source(
     with Map(map_path) as place:
         source, localizer = (
             open_with_truth(source_path, request or Request()),
-            Localizer(place, runtime),
+            Localizer(place, runtime, localization),
         )
         folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the run
         for mode in ("cold", "tracking") if settings.mode == "both" else (settings.mode,):

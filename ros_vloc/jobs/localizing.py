@@ -69,7 +69,7 @@ def _steps(
         frames = open_source(
             source, replace(request or Request(), wants_poses=False, wants_depth=False)
         )
-        localizer = Localizer(place, runtime)
+        localizer = Localizer(place, runtime, settings)
         yield from replay(
             localizer, progress(frames, "localising"), settings or LocalizationSettings()
         )

@@ -13,8 +13,9 @@ from ros_vloc.features.views import MAX_PIXELS, Sighting, full_scale, observe, s
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.localization.judge import Attempt, Judge
+from ros_vloc.localization.refinement import Refiner
 from ros_vloc.localization.result import Reason
-from ros_vloc.localization.search import Searcher
+from ros_vloc.localization.searcher import Searcher
 from ros_vloc.localization.verification import CHANCE_SUPPORT
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
@@ -40,27 +41,33 @@ def scales_for(camera: Camera, map_focal: float) -> tuple[float, float]:
     return min(max(math.sqrt(GLANCE_PIXELS / pixels), alike / 2), full), full
 
 
-def load_engines(method: Method, camera: Camera, scales: Sequence[float]) -> None:
+def load_engines(
+    method: Method, camera: Camera, scales: Sequence[float], field: bool = False
+) -> None:
     for scale in scales:
-        features = method.extract(
-            dead_leaves(
-                *scaled_size(camera, scale, method.kind.stride), 0, shapes_per_megapixel=300
-            )
+        picture = dead_leaves(
+            *scaled_size(camera, scale, method.kind.stride), 0, shapes_per_megapixel=300
         )
+        features = method.extract(picture)
+        if field and method.field:
+            method.field(picture)
     if method.match:
         method.match(features, features)
 
 
 class Cascade:
     def __init__(
-        self, place: Map, method: Method, searcher: Searcher, judge: Judge, stopwatch: Stopwatch
+        self,
+        place: Map,
+        method: Method,
+        searcher: Searcher,
+        judge: Judge,
+        refiner: Refiner | None,
+        stopwatch: Stopwatch,
     ) -> None:
-        self._map_focal, self._method, self._stopwatch = (
-            place.placed(0).camera.focal,
-            method,
-            stopwatch,
-        )
-        self._searcher, self._judge = searcher, judge
+        self._map_focal, self._method = place.placed(0).camera.focal, method
+        self._searcher, self._judge, self._refiner = searcher, judge, refiner
+        self._stopwatch = stopwatch
 
     def scales(self, camera: Camera) -> tuple[float, float]:
         return scales_for(camera, self._map_focal)
@@ -69,7 +76,19 @@ class Cascade:
         """None if the frame has too few features to try with. `glanced` saves taking a glance."""
         glance, full = self.scales(frame.camera)
         closer = partial(self.observe, frame, full) if full > glance else None
-        return self.of_sighting(glanced or self.observe(frame, glance), frame.camera, closer)
+        attempt = self.of_sighting(glanced or self.observe(frame, glance), frame.camera, closer)
+        if self._refiner is None or attempt is None or attempt.objection:
+            return attempt
+        if closer and attempt.stage == "glance":
+            attempt = self._judge.polished(
+                attempt, self._searcher.search(closer(), attempt.search.turn)
+            )
+        assert attempt.best
+        with self._stopwatch("refinement"):
+            return (
+                self._judge.improved(attempt, self._refiner(frame, attempt.search, attempt.best))
+                or attempt
+            )
 
     def of_sighting(
         self, sighting: Sighting, camera: Camera, closer: Callable[[], Sighting] | None = None

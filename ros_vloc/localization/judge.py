@@ -13,7 +13,8 @@ from ros_vloc.localization.hypothesis import INLIER_SIGMAS, Hypothesis, errors_u
 from ros_vloc.localization.matches import Matches
 from ros_vloc.localization.nearby import Expectation, Neighbourhoods
 from ros_vloc.localization.result import Evidence, Fix, Reason, Refusal, Result
-from ros_vloc.localization.search import Search, Searcher
+from ros_vloc.localization.search import Search
+from ros_vloc.localization.searcher import Searcher
 from ros_vloc.localization.verification import CHANCE_SUPPORT, objection_to, spread
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
@@ -77,10 +78,15 @@ class Judge:
         assert attempt.best
         with self._stopwatch("matching and solving"):
             best = finer.guided(attempt.best.pose, attempt.best.keyframes)
+        return self.improved(replace(attempt, search=finer, stage="full"), best) or attempt
+
+    def improved(self, attempt: Attempt, best: Hypothesis | None) -> Attempt | None:
+        """An accepted attempt with a better fit of the same pose; None if this is not one."""
+        assert attempt.best
         if best is None or len(best) < len(attempt.best) or best.differs_from(attempt.best):
-            return attempt
+            return None
         covariance = uncertainty.of_matches(best) + uncertainty.of_map(self._map, best)
-        return replace(attempt, search=finer, stage="full", best=best, covariance=covariance)
+        return replace(attempt, best=best, covariance=covariance)
 
     def attempt_near(self, camera: Camera, search: Search, expected: Expectation) -> Attempt:
         """Knowing the place settles which look-alike this is. Every other check still applies."""

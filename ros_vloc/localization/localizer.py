@@ -19,10 +19,11 @@ from ros_vloc.localization.cascade import MIN_KEYPOINTS, Cascade, load_engines
 from ros_vloc.localization.judge import Attempt, Judge
 from ros_vloc.localization.matches import match_guided
 from ros_vloc.localization.nearby import Expectation, Neighbourhoods
+from ros_vloc.localization.refinement import load_refiner
 from ros_vloc.localization.result import Reason, Refusal, Result
-from ros_vloc.localization.search import Searcher
+from ros_vloc.localization.searcher import Searcher
 from ros_vloc.localization.tracker import Track, follow
-from ros_vloc.retrieval.index import SignatureIndex
+from ros_vloc.settings import MethodSettings
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
@@ -31,15 +32,21 @@ REFRESH_PAUSE = 2
 
 
 class Localizer:
-    def __init__(self, place: Map, runtime: str | Method = "auto") -> None:
+    def __init__(
+        self, place: Map, runtime: str | Method = "auto", settings: MethodSettings | None = None
+    ) -> None:
         """`runtime` is a runtime's name, or the map's method if that is already loaded."""
         self.map, self.stopwatch = place, Stopwatch()
         self.method = load_method(place.kind.name, runtime) if isinstance(runtime, str) else runtime
-        index = SignatureIndex.of(place.arrays, place.signatures, place.kind.descriptor_length)
-        self._searcher = Searcher(place, index, Steering(self.method), self.stopwatch)
+        settings = settings or MethodSettings()
+        refiner = load_refiner(settings.refinement, place, self.method)
+        self._searcher = Searcher(place, settings.retrieval, Steering(self.method), self.stopwatch)
         self._neighbourhoods = Neighbourhoods(place)
         self._judge = Judge(place, self._searcher, self._neighbourhoods, self.stopwatch)
-        self.cascade = Cascade(place, self.method, self._searcher, self._judge, self.stopwatch)
+        self.cascade = Cascade(
+            place, self.method, self._searcher, self._judge, refiner, self.stopwatch
+        )
+        self._aligns = settings.refinement == "query-alignment"
         self._threads = ThreadpoolController()
         self._prepared: list[Camera] = []
         self._tracks: dict[str, Track] = {}
@@ -48,7 +55,7 @@ class Localizer:
     def prepare(self, camera: Camera) -> None:
         """Load the engines for a camera now, and not in the middle of a run."""
         if camera not in self._prepared:
-            load_engines(self.method, camera, self.cascade.scales(camera))
+            load_engines(self.method, camera, self.cascade.scales(camera), self._aligns)
             self._prepared = [*self._prepared[-15:], camera]
 
     def cold(self, frame: Frame) -> Result:

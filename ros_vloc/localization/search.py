@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
-import cv2
 import numpy as np
 
-from ros_vloc.features.steering import Steering
 from ros_vloc.features.types import Matcher
 from ros_vloc.features.views import Sighting
 from ros_vloc.geometry.pose import Pose
@@ -28,8 +27,8 @@ from ros_vloc.localization.matches import (
 )
 from ros_vloc.localization.nearby import Expectation
 from ros_vloc.retrieval.index import Retriever
-from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
+from ros_vloc.store.records import Placed
 
 RETRIEVED = 60
 #: So many candidates are matched at first, and so many if that leaves doubt.
@@ -43,23 +42,35 @@ POOLED_KEYFRAMES = 5
 RIVAL_SCORE = 0.5
 RIVAL_PLACES = 4
 MIN_MATCHES = 8
-MUCH_OUTSIDE = 0.3
 #: A place that scores this well gets as many keyframes matched as the first.
 CONTENDER_SCORE = 0.8
 
 
 class Search:
     def __init__(
-        self, place: Map, retriever: Retriever, sighting: Sighting, upright: Sighting, turn: int
+        self,
+        place: Map,
+        plain: Retriever,
+        chosen: Retriever,
+        sighting: Sighting,
+        upright: Sighting,
+        turn: int,
     ) -> None:
-        self._map = place
+        self._map, self._chosen = place, None if chosen is plain else chosen
         #: As steered by `turn` degrees, and as it was found.
         self.sighting, self.upright, self.turn = sighting, upright, turn
-        ranked, self.scores = retriever.rank(sighting.features, RETRIEVED)
-        self.ranked = [int(index) for index in ranked]
+        # The checks on a pose go by plain likeness, whichever method ranks the candidates.
+        alike, self.scores = plain.rank(sighting.features, RETRIEVED)
+        self._alike: list[int] = alike.tolist()
         #: By keyframe. No pose had any part in making these, so they can vouch for one.
         self.matches: dict[int, Matches] = {}
         self.learned: dict[int, Matches] = {}
+
+    @cached_property
+    def ranked(self) -> list[int]:
+        if self._chosen is None:
+            return self._alike
+        return [int(k) for k in self._chosen.rank(self.sighting.features, ALL_CANDIDATES)[0]]
 
     def match(self, keyframes: Sequence[int]) -> None:
         """Match by nearest neighbours, where that has not been done."""
@@ -70,8 +81,8 @@ class Search:
 
     def promise(self) -> int:
         """The most matches that either of the first two candidates has."""
-        self.match(self.ranked[:2])
-        return max(len(self.matches[index]) for index in self.ranked[:2])
+        self.match(self._alike[:2])
+        return max(len(self.matches[index]) for index in self._alike[:2])
 
     def match_learned(self, matcher: Matcher, preferred: Sequence[int]) -> None:
         """Run the learned matcher on the likeliest keyframe that has not had it."""
@@ -97,15 +108,18 @@ class Search:
             best = self._best_place(PLACES_TRIED)
         return best and self.sharpened(best)
 
+    def around(self, keyframes: Sequence[int]) -> list[Placed]:
+        """The first few of these keyframes, and the first one's neighbours."""
+        near = dict.fromkeys([*keyframes[:3], *self._map.placed(keyframes[0]).neighbours.tolist()])
+        return [self._map.placed(index) for index in list(near)[:GUIDED_KEYFRAMES]]
+
     def guided(
         self, pose: Pose, keyframes: Sequence[int], known: Sequence[Matches] = ()
     ) -> Hypothesis | None:
         """The pose refitted to all the landmarks round these keyframes that are where it says."""
-        around = dict.fromkeys(
-            [*keyframes[:3], *self._map.placed(keyframes[0]).neighbours.tolist()]
+        found = match_guided(
+            self.sighting, pose, self.around(keyframes), self._map.kind.least_similarity
         )
-        placed = [self._map.placed(index) for index in list(around)[:GUIDED_KEYFRAMES]]
-        found = match_guided(self.sighting, pose, placed, self._map.kind.least_similarity)
         return refined(Matches.joined([*known, found]), pose)
 
     def sharpened(self, start: Hypothesis) -> Hypothesis:
@@ -182,7 +196,7 @@ class Search:
         """The best-ranked keyframes of each place that retrieval could not tell from this one."""
         others: list[int] = []
         covered, places = set(own), 0
-        for index, score in zip(self.ranked, self.scores, strict=True):
+        for index, score in zip(self._alike, self.scores, strict=True):
             if (others and score < RIVAL_SCORE * self.scores[0]) or places == RIVAL_PLACES:
                 break
             if index not in covered:
@@ -191,50 +205,5 @@ class Search:
                 places += 1
                 others.append(index)
                 if score >= CONTENDER_SCORE * self.scores[0]:
-                    others += [other for other in self.ranked if other in near][:POOLED_KEYFRAMES]
+                    others += [other for other in self._alike if other in near][:POOLED_KEYFRAMES]
         return others
-
-
-class Searcher:
-    """Starts searches: of a sighting as it is, rolled or mirrored."""
-
-    def __init__(
-        self, place: Map, retriever: Retriever, steering: Steering, stopwatch: Stopwatch
-    ) -> None:
-        self._map, self._retriever, self._steering, self._stopwatch = (
-            place,
-            retriever,
-            steering,
-            stopwatch,
-        )
-
-    def search(
-        self, sighting: Sighting, turn: int = 0, retriever: Retriever | None = None
-    ) -> Search:
-        with self._stopwatch("retrieval"):
-            steered = self._steering.turned(sighting, turn) if turn else sighting
-            return Search(self._map, retriever or self._retriever, steered, sighting, turn)
-
-    def mirrored(self, search: Search) -> Search:
-        return self.search(self._steering.mirrored(search.upright))
-
-    def outside(self, search: Search, best: Hypothesis) -> Search | None:
-        """A search of what lies beyond the outline of a pose's inliers, if much does."""
-        pixels = search.upright.pixels
-        outline = cv2.convexHull(pixels[best.inliers.keypoints].astype(np.float32))[:, 0]
-        edges, offsets = np.roll(outline, -1, axis=0) - outline, pixels[:, None] - outline
-        beyond = np.any(
-            edges[:, 0] * offsets[..., 1] - edges[:, 1] * offsets[..., 0] < -1e-3, axis=1
-        )
-        return (
-            self.search(search.upright[beyond], search.turn)
-            if beyond.mean() > MUCH_OUTSIDE
-            else None
-        )
-
-    def turned(self, upright: Search) -> Search | None:
-        """The search at another roll, if one promises more: the camera may be on its side."""
-        searches = [self.search(upright.upright, turn) for turn in self._steering.turns]
-        likeliest = sorted(searches, key=lambda search: -search.scores[0])[:2]
-        best = max([upright, *likeliest], key=Search.promise)
-        return None if best is upright else best

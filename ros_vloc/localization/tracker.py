@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from ros_vloc.features.views import brighten, resize, unmasked
+from ros_vloc.features.views import picture_of, unmasked
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
@@ -118,7 +118,7 @@ def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Trac
 def _picture(frame: Frame) -> np.ndarray:
     scale = min(1.0, (FLOW_PIXELS / frame.image.size) ** 0.5)
     width, height = (max(1, round(side * scale)) for side in frame.camera.size)
-    return brighten(resize(frame.image, (width, height)))
+    return picture_of(frame, (width, height))
 
 
 def _flow(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from ros_vloc.retrieval.index import index_images
 from ros_vloc.store.reader import Map
 from ros_vloc.store.records import LOOKALIKES, Keyframe, Structure
 
-Edited = tuple[Iterator[Keyframe], Structure]
+Edited = tuple[Callable[[int], Keyframe], Structure]
 #: A keyframe left with fewer landmarks could never give a fix.
 MIN_LANDMARKS = 8
 
@@ -27,9 +27,11 @@ def transformed(place: Map, new_from_old: Pose) -> Edited:
         ]
         for row in place.lookalikes
     ]
-    return (
-        replace(keyframe, given_pose=new_from_old @ keyframe.given_pose) for keyframe in place
-    ), replace(
+
+    def keyframe(index: int) -> Keyframe:
+        return replace(place[index], given_pose=new_from_old @ place[index].given_pose)
+
+    return keyframe, replace(
         structure,
         poses=[new_from_old @ pose for pose in structure.poses],
         points=new_from_old.apply(structure.points),
@@ -59,16 +61,14 @@ def without(place: Map, keyframes: np.ndarray, landmarks: np.ndarray, private: b
     def keyframe(position: int) -> Keyframe:
         whole, rows = place[indices[position]], kept_rows[indices[position]]
         thumbnail = b"" if private and not rows.all() else whole.thumbnail
-        return replace(
-            whole, features=whole.features[rows], depths=whole.depths[rows], thumbnail=thumbnail
-        )
+        return replace(whole.with_keypoints(rows), thumbnail=thumbnail)
 
     seen = [structure.landmark_ids[index][rows] for index, rows in kept_rows.items()]
     survivors = np.setdiff1d(np.concatenate(seen), [-1])
     renumbered = np.full(len(gone), -1)
     renumbered[survivors] = np.arange(len(survivors))
     signatures, arrays = index_images(lambda position: keyframe(position).features, len(indices))
-    return map(keyframe, range(len(indices))), Structure(
+    return keyframe, Structure(
         [structure.poses[index] for index in indices],
         structure.points[survivors],
         structure.covariances[survivors],

@@ -34,7 +34,7 @@ def settled_keyframes(place: Map) -> Iterator[Keyframe]:
 
 class Extension:
     def __init__(self, base: Map, method: Method) -> None:
-        self._base, self._localizer = base, Localizer(base, method)
+        self.base, self._localizer = base, Localizer(base, method)
         #: By their order in the recording.
         self._waiting: dict[int, Keyframe] = {}
         self._placed: dict[int, Keyframe] = {}
@@ -76,7 +76,7 @@ class Extension:
         orders = sorted(order for order in self._placed if self._near(order, dict.fromkeys(due)))
         witnesses = sorted({index for order in orders for index in self._witnesses[order]})
         anchors = [
-            replace(self._base[i], given_pose=self._base.pose(i), anchored=True) for i in witnesses
+            replace(self.base[i], given_pose=self.base.pose(i), anchored=True) for i in witnesses
         ]
         keyframes = anchors + [self._placed[order] for order in orders]
         with (
@@ -84,7 +84,9 @@ class Extension:
             tempfile.TemporaryDirectory() as folder,
         ):  # as with no parallax yet
             with MapWriter(Path(folder) / "frontier.db") as writer:
-                writer.finish(self._base.header, keyframes, reconstruct(keyframes, self._base.kind))
+                writer.finish(
+                    self.base.header, keyframes.__getitem__, reconstruct(keyframes, self.base.kind)
+                )
             with Map(writer.path) as frontier:
                 localizer = Localizer(frontier, self._localizer.method)
                 fixes = {order: _sure_fix(localizer, self._waiting[order]) for order in due}

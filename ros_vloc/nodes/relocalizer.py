@@ -39,7 +39,7 @@ _LEVELS = {State.TRACKING: DiagnosticStatus.OK, State.LOST: DiagnosticStatus.ERR
 class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         super().__init__(NAME, **options)
-        settings, localization = (
+        settings, self._localization = (
             declare(self, RelocalizerSettings),
             declare(self, LocalizationSettings),
         )
@@ -52,7 +52,7 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
         self._failure: VlocError | None = None
         self._state: State | None = None
         self._problem_log = ProblemLog()
-        self._pipeline = Pipeline(self, settings, localization, self._frames, cameras)
+        self._pipeline = Pipeline(self, settings, self._localization, self._frames, cameras)
         if settings.autostart:
             self.trigger_configure()
             if self._failure:
@@ -103,7 +103,7 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
         if not path or not isinstance(path, str):
             raise VlocError("set the parameter `map` to a map's file")
         place = Map(path)
-        localizer = Localizer(place, self._runtime)
+        localizer = Localizer(place, self._runtime, self._localization)
         localizer.prepare(
             place.placed(0).camera
         )  # most likely the camera that frames will come from

@@ -10,6 +10,7 @@ import numpy as np
 from ros_vloc.errors import VlocError
 from ros_vloc.features.types import Features, unit
 from ros_vloc.retrieval.vlad import SIGNATURE_LENGTH, Vocabulary, principal_axes
+from ros_vloc.store.reader import Map
 
 #: Larger maps are first searched by short sketches of their signatures.
 EXHAUSTIVE_LIMIT = 2000
@@ -55,6 +56,10 @@ def _learn_sketch(signatures: np.ndarray) -> dict[str, np.ndarray]:
     return {"vlad/sketch": principal_axes(sample, SKETCH_LENGTH)[0].astype(np.float16)}
 
 
+def plain_index(place: Map) -> SignatureIndex:
+    return SignatureIndex.of(place.arrays, place.signatures, place.kind.descriptor_length)
+
+
 class SignatureIndex:
     def __init__(
         self, vocabulary: Vocabulary, signatures: np.ndarray, sketch: np.ndarray | None = None
@@ -83,10 +88,13 @@ class SignatureIndex:
         scores, keyframes = self._rows @ self._shortened(signature), np.arange(len(self._rows))
         if self._sketch is not None:
             keyframes = top(scores, max(SHORTLIST, count))
-            rows = self._signatures[keyframes].astype(np.float32)
-            scores = unit(rows) @ unit(signature.astype(np.float32))
+            scores = self.likeness(signature, keyframes)
         best = top(scores, count)
         return keyframes[best], scores[best]
+
+    def likeness(self, signature: np.ndarray, keyframes: np.ndarray) -> np.ndarray:
+        rows = self._signatures[keyframes].astype(np.float32)
+        return np.asarray(unit(rows) @ unit(signature.astype(np.float32)))
 
     def _shortened(self, signatures: np.ndarray) -> np.ndarray:
         rows = signatures.astype(np.float32)

@@ -15,13 +15,15 @@ DIMENSIONS = 64
 SIGNATURE_LENGTH = WORDS * DIMENSIONS
 
 
-def nearest_words(points: np.ndarray, words: np.ndarray) -> np.ndarray:
-    return np.asarray((points @ words.T - np.sum(words**2, axis=1) / 2).argmax(axis=1))
+def word_affinities(points: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """The larger, the nearer a point is to a word."""
+    return np.asarray(points @ words.T - np.sum(words**2, axis=1) / 2)
 
 
 def residual_sums(points: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each word, the sum of its points' offsets from it, and their count."""
-    members = (nearest_words(points, words) == np.arange(len(words))[:, None]).astype(np.float32)
+    nearest = word_affinities(points, words).argmax(axis=1)
+    members = (nearest == np.arange(len(words))[:, None]).astype(np.float32)
     counts = members.sum(axis=1, keepdims=True)
     return members @ points - counts * words, counts
 
@@ -41,6 +43,13 @@ def principal_axes(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
     return axes[:, ::-1][:, :count].astype(np.float32), variances[::-1][:count].astype(np.float32)
 
 
+def whitening(descriptors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """A mean and a projection that whiten by half, so that the commonest patterns do not drown the rest."""
+    mean = descriptors.mean(axis=0)
+    axes, variances = principal_axes(descriptors - mean, count)
+    return mean, axes / np.maximum(variances, 1e-8) ** 0.25
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     mean: np.ndarray
@@ -49,10 +58,7 @@ class Vocabulary:
 
     @staticmethod
     def learn(descriptors: np.ndarray) -> Vocabulary:
-        mean = descriptors.mean(axis=0)
-        axes, variances = principal_axes(descriptors - mean, DIMENSIONS)
-        # Half whitening: the commonest patterns no longer drown the rest.
-        projection = axes / np.maximum(variances, 1e-8) ** 0.25
+        mean, projection = whitening(descriptors, DIMENSIONS)
         return Vocabulary(
             mean, projection, learn_words(unit((descriptors - mean) @ projection), WORDS)
         )

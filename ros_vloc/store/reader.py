@@ -111,6 +111,10 @@ class MapFile:
             query = "SELECT recording, count(*) FROM keyframes GROUP BY recording ORDER BY min(id)"
             return {str(name): count for name, count in database.execute(query)}
 
+    def copy_into(self, target: sqlite3.Connection) -> None:
+        with self._lock:
+            self._database.backup(target)
+
     def _read_keyframe(self, index: int) -> Keyframe:
         with self._reading():
             row = self._row("keyframes", index)
@@ -209,11 +213,14 @@ class Map(MapFile):
                 raise ValueError("a keyframe's neighbour does not exist")
             return neighbours
 
+    def landmarks(self, ids: np.ndarray) -> Landmarks:
+        with self._reading():
+            return self._landmarks(ids)
+
     def points(self, most: int) -> np.ndarray:
         """An even sample of the landmarks' positions."""
-        with self._reading():
-            step = -(-self.landmark_count // most)
-            return self._landmarks(np.arange(0, self.landmark_count, step)).points
+        step = -(-self.landmark_count // most)
+        return self.landmarks(np.arange(0, self.landmark_count, step)).points
 
     def structure(self) -> Structure:
         """All that finishing worked out, in memory."""

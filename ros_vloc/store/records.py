@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from ros_vloc.features.types import Features
+from ros_vloc.features.types import Features, unit
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
+from ros_vloc.store.deviations import Deviations
 
 #: The array of places that were found to have a double elsewhere in the map.
 LOOKALIKES = "lookalikes"
@@ -38,10 +39,27 @@ class Keyframe:
     thumbnail: bytes = b""
     #: Whether the pose is settled by an earlier map, and may not be adjusted.
     anchored: bool = False
+    #: None until a finished map has put its landmarks' descriptors in the keypoints' place.
+    deviations: Deviations | None = None
 
     @cached_property
     def rays(self) -> np.ndarray:
         return self.camera.rays(self.features.pixels)
+
+    def own_features(self) -> Features:
+        """With descriptors close to those that this picture itself gave."""
+        if self.deviations is None:
+            return self.features
+        own = unit(self.features.descriptors + self.deviations.differences())
+        return replace(self.features, descriptors=own)
+
+    def with_keypoints(self, rows: np.ndarray) -> Keyframe:
+        return replace(
+            self,
+            features=self.features[rows],
+            depths=self.depths[rows],
+            deviations=self.deviations and self.deviations[rows],
+        )
 
 
 @dataclass(frozen=True)

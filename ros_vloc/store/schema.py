@@ -13,6 +13,7 @@ import numpy as np
 from ros_vloc.features.types import Features, unit
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
+from ros_vloc.store.deviations import Deviations
 from ros_vloc.store.records import Keyframe
 
 APPLICATION_ID = int.from_bytes(b"VLOC", "big")
@@ -36,6 +37,7 @@ TABLES: dict[str, dict[str, type]] = {
         "anchored": int,
         "keypoints": bytes,
         "descriptors": bytes,
+        "deviations": bytes,
         "thumbnail": bytes,
     },
     "placements": {"id": int, "pose": bytes, "neighbours": bytes},
@@ -43,7 +45,15 @@ TABLES: dict[str, dict[str, type]] = {
     "landmarks": {"id": int, "geometry": bytes, "descriptor": bytes},
     "arrays": {"name": str, "npy": bytes},
 }
-KEYPOINT = np.dtype([("pixel", "<f4", 2), ("score", "<f2"), ("depth", "<f2"), ("landmark", "<i4")])
+KEYPOINT = np.dtype(
+    [
+        ("pixel", "<f4", 2),
+        ("score", "<f2"),
+        ("depth", "<f2"),
+        ("deviation", "<f2"),
+        ("landmark", "<i4"),
+    ]
+)
 GEOMETRY = np.dtype([("point", "<f8", 3), ("covariance", "<f4", 6)])
 UPPER_TRIANGLE = np.triu_indices(3)
 SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
@@ -115,9 +125,11 @@ def keyframe_row(
         -1 if landmark_ids is None else landmark_ids,
     )
     spare = keypoints["landmark"] < 0
-    if landmark_ids is not None:
-        kept = ~spare | (np.cumsum(spare) <= SPARE_KEYPOINTS)
-        keypoints, spare = keypoints[kept], spare & kept
+    kept = ~spare | (np.cumsum(spare) <= SPARE_KEYPOINTS) | (landmark_ids is None)
+    signs = b""
+    if keyframe.deviations:
+        keypoints["deviation"] = keyframe.deviations.sizes
+        signs = keyframe.deviations.signs[kept & (keypoints["deviation"] > 0)].tobytes()
     return {
         "id": index,
         "recording": keyframe.recording,
@@ -126,8 +138,9 @@ def keyframe_row(
         "camera": json.dumps(asdict(keyframe.camera)),
         "given_pose": pack_pose(keyframe.given_pose),
         "anchored": int(keyframe.anchored),
-        "keypoints": keypoints.tobytes(),
-        "descriptors": pack_descriptors(features.descriptors[spare]).tobytes(),
+        "keypoints": keypoints[kept].tobytes(),
+        "descriptors": pack_descriptors(features.descriptors[spare & kept]).tobytes(),
+        "deviations": signs,
         "thumbnail": keyframe.thumbnail,
     }
 
@@ -160,7 +173,18 @@ def keyframe_from_row(row: Any, of_landmarks: np.ndarray) -> Keyframe:
         keypoints["depth"].astype(float),
         bytes(row["thumbnail"]),
         bool(row["anchored"]),
+        _unpack_deviations(row["deviations"], keypoints["deviation"], length),
     )
+
+
+def _unpack_deviations(blob: bytes, sizes: np.ndarray, length: int) -> Deviations | None:
+    if not blob:
+        return None
+    if not np.isfinite(sizes).all():
+        raise ValueError("a deviation is not finite")
+    signs = np.zeros((len(sizes), length // 8), np.uint8)
+    signs[sizes > 0] = np.frombuffer(blob, np.uint8).reshape(-1, length // 8)
+    return Deviations(sizes.astype(np.float32), signs)
 
 
 @lru_cache(maxsize=64)

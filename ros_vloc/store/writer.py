@@ -7,18 +7,20 @@ import itertools
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import sqlite_utils
-from scipy import sparse
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import KINDS
+from ros_vloc.features.types import unit
 from ros_vloc.store import schema
+from ros_vloc.store.covisibility import covisibility, strongest_links
+from ros_vloc.store.deviations import Deviations
 from ros_vloc.store.reader import MapFile
 from ros_vloc.store.records import Header, Keyframe, Structure
 
@@ -84,7 +86,8 @@ class MapWriter:
         if not self.path.exists():
             self.draft_path.unlink(missing_ok=True)
             self.draft_path = self.path
-        with self._new_file(self.draft_path, header) as database:
+        with self._new_file(self.draft_path) as database:
+            _create_tables(database, header)
             self.keyframes = _insert_keyframes(database, keyframes)
         self._open_draft()
 
@@ -108,16 +111,25 @@ class MapWriter:
         self._close_draft()
         self.draft_path.unlink(missing_ok=True)
 
-    def finish(self, header: Header, keyframes: Iterable[Keyframe], structure: Structure) -> None:
+    def finish(
+        self, header: Header, keyframe_at: Callable[[int], Keyframe], structure: Structure
+    ) -> None:
         """Put a finished map in place, all at once. Those who have the old one open keep it."""
-        with self._new_file(self.path, header) as database:
+        with self._new_file(self.path) as database:
+            _create_tables(database, header)
             _insert_structure(
-                database, keyframes, structure, KINDS[header.features].descriptor_length
+                database, keyframe_at, structure, KINDS[header.features].descriptor_length
             )
         if self._draft or self.keyframes:
             self._close_draft()
             if self.draft_path != self.path:
                 self.draft_path.unlink(missing_ok=True)
+
+    def copy(self, place: MapFile, arrays: Mapping[str, np.ndarray]) -> None:
+        """Put a copy of a map in place, all at once, with these arrays added or replaced."""
+        with self._new_file(self.path) as database:
+            place.copy_into(database)
+            _insert_arrays(database, arrays)
 
     def _beside(self, suffix: str) -> Path:
         return self.path.with_name(self.path.name + suffix)
@@ -138,14 +150,13 @@ class MapWriter:
             self._draft = None
 
     @contextmanager
-    def _new_file(self, target: Path, header: Header) -> Iterator[sqlite3.Connection]:
+    def _new_file(self, target: Path) -> Iterator[sqlite3.Connection]:
         scratch = self._beside(".scratch")
         with _writing(self.path):
             scratch.unlink(missing_ok=True)
             try:
                 with closing(sqlite3.connect(scratch)) as database:
                     database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
-                    _create_tables(database, header)
                     yield database
                     database.commit()
                 _sync(scratch)
@@ -176,6 +187,7 @@ def _sync(path: Path) -> None:
 
 
 def _create_tables(connection: sqlite3.Connection, header: Header) -> None:
+    connection.execute("PRAGMA page_size = 8192")  # the default holds only one signature
     connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
     connection.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
     database = sqlite_utils.Database(connection, execute_plugins=False)
@@ -190,15 +202,24 @@ def _insert_keyframes(database: sqlite3.Connection, keyframes: Iterable[Keyframe
 
 
 def _insert_structure(
-    database: sqlite3.Connection, keyframes: Iterable[Keyframe], structure: Structure, length: int
+    database: sqlite3.Connection,
+    keyframe_at: Callable[[int], Keyframe],
+    structure: Structure,
+    length: int,
 ) -> None:
     # A landmark's descriptor is the mean of its keypoints'.
     sums = np.zeros((len(structure.points), length), np.float16)
-    placements = zip(
-        keyframes, structure.landmark_ids, structure.poses, _neighbours(structure), strict=True
-    )
-    for index, (keyframe, ids, pose, near) in enumerate(placements):
-        sums[ids[ids >= 0]] = sums[ids[ids >= 0]] + keyframe.features.descriptors[ids >= 0]
+    for index, ids in enumerate(structure.landmark_ids):
+        seen = keyframe_at(index).features.descriptors[ids >= 0]
+        sums[ids[ids >= 0]] = sums[ids[ids >= 0]] + seen
+    links = strongest_links(covisibility(structure.landmark_ids, len(structure.points)), NEIGHBOURS)
+    placements = zip(structure.landmark_ids, structure.poses, links, strict=True)
+    for index, (ids, pose, (near, _)) in enumerate(placements):
+        keyframe = keyframe_at(index)
+        stored = keyframe.features.descriptors.copy()
+        stored[ids >= 0] = unit(sums[ids[ids >= 0]].astype(np.float32))
+        deviations = Deviations.of(keyframe.own_features().descriptors - stored)
+        keyframe = replace(keyframe, deviations=deviations)
         database.execute(_INSERT_KEYFRAME, schema.keyframe_row(index, keyframe, ids))
         placement = index, schema.pack_pose(pose), near.astype("<i4").tobytes()
         database.execute("INSERT INTO placements VALUES (?, ?, ?)", placement)
@@ -213,30 +234,17 @@ def _insert_structure(
         geometry["covariance"] = structure.covariances[(block, *schema.UPPER_TRIANGLE)]
         rows = zip(itertools.count(start), _blobs(geometry), _blobs(descriptors))
         database.executemany("INSERT INTO landmarks VALUES (?, ?, ?)", rows)
-    arrays = ((name, schema.pack_array(array)) for name, array in structure.arrays.items())
-    database.executemany("INSERT INTO arrays VALUES (?, ?)", arrays)
+    _insert_arrays(database, structure.arrays)
     database.execute(
         "INSERT INTO meta VALUES ('quality', ?)", (json.dumps(asdict(structure.quality)),)
     )
 
 
+def _insert_arrays(database: sqlite3.Connection, arrays: Mapping[str, np.ndarray]) -> None:
+    rows = ((name, schema.pack_array(array)) for name, array in arrays.items())
+    database.executemany("INSERT OR REPLACE INTO arrays VALUES (?, ?)", rows)
+
+
 def _blobs(records: np.ndarray) -> list[bytes]:
     data, size = records.tobytes(), records.itemsize
     return [data[start : start + size] for start in range(0, len(data), size)]
-
-
-def covisibility(landmark_ids: list[np.ndarray], landmarks: int) -> sparse.csr_matrix:
-    """How many landmarks each two keyframes share; the diagonal is each one's own count."""
-    seen = [ids[ids >= 0] for ids in landmark_ids]
-    starts = np.cumsum([0, *map(len, seen)])
-    sees = sparse.csr_matrix(
-        (np.ones(starts[-1], np.int32), np.concatenate(seen), starts), (len(seen), landmarks)
-    )
-    return sparse.csr_matrix(sees @ sees.T)
-
-
-def _neighbours(structure: Structure) -> Iterator[np.ndarray]:
-    shared = covisibility(structure.landmark_ids, len(structure.points))
-    for index, (start, end) in enumerate(zip(shared.indptr[:-1], shared.indptr[1:], strict=True)):
-        others = shared.indices[start:end][np.argsort(-shared.data[start:end], kind="stable")]
-        yield others[others != index][:NEIGHBOURS]

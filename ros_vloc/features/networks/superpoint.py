@@ -42,13 +42,9 @@ class SuperPoint(nn.Module):
         self.convolutions.to(self.dtype)
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        layer = self.convolutions
         height, width = int(image.shape[2]), int(image.shape[3])
-        x = image.to(self.dtype)
-        for stage in "1234":
-            x = layer[f"conv{stage}b"](layer[f"conv{stage}a"](x).relu()).relu()
-        logits = layer["convPb"](layer["convPa"](x).relu()).float()
-        dense = layer["convDb"](layer["convDa"](x).relu()).float()
+        encoded = self.encode(image)
+        logits, dense = self.stage("P", encoded).float(), self.stage("D", encoded).float()
 
         heat = functional.pixel_shuffle(logits.softmax(dim=1)[:, :-1], CELL).reshape(height, width)
         peaks = suppress(heat, NMS_RADIUS, recoveries=2)
@@ -60,6 +56,17 @@ class SuperPoint(nn.Module):
             around.sum(dim=1, keepdim=True) + 1e-9
         )
         return pixels + shifts, scores, _describe(dense, pixels)
+
+    def encode(self, image: Tensor) -> Tensor:
+        x = image.to(self.dtype)
+        for name in "1234":
+            x = self.stage(name, x).relu()
+        return x
+
+    def stage(self, name: str, x: Tensor) -> Tensor:
+        layer = self.convolutions
+        result: Tensor = layer[f"conv{name}b"](layer[f"conv{name}a"](x).relu())
+        return result
 
 
 def _describe(dense: Tensor, pixels: Tensor) -> Tensor:

@@ -1,0 +1,159 @@
+"""Poses from posed pictures alone. They are too coarse to drive by, so none is ever a `Fix`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from ros_vloc.errors import VlocError
+from ros_vloc.features.method import Method, load_method
+from ros_vloc.features.nearest import mutual_nearest
+from ros_vloc.features.types import Features, unit
+from ros_vloc.features.views import Sighting, observe
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import Pose, fit_points
+from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential, relative_pose
+from ros_vloc.localization.cascade import MIN_KEYPOINTS, scales_for
+from ros_vloc.localization.matches import RATIO
+from ros_vloc.retrieval.index import Retriever
+from ros_vloc.store.reader import CACHED_KEYFRAMES, Map
+
+RANKED = 10
+#: So many candidates are matched.
+MATCHED = 6
+INLIER_PIXELS = 1.5
+MIN_INLIERS = 15
+#: A relative pose that is turned further than this from the others' is left out.
+MAX_DISAGREEMENT = 5.0
+SIFT_RATIO = 0.8
+
+
+@dataclass(frozen=True)
+class Guess:
+    map_from_camera: Pose | None = None
+    candidates: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Guesser:
+    place: Map
+    method: Method
+    retriever: Retriever
+
+    def by_relative_poses(self, frame: Frame) -> Guess:
+        """Each candidate gives an orientation, and a line that the camera lies on."""
+        sighting, ranked = self._retrieve(frame)
+        poses, origins, weights = [], [], []
+        for index in ranked[:MATCHED]:
+            own = Sighting.of(self.place[index].own_features(), self.place[index].camera)
+            pairs = _nearest(
+                own.features, sighting.features, self.place.kind.least_similarity, RATIO
+            )
+            essential, inliers = _verified(own, sighting, pairs)
+            if essential is not None and len(inliers) >= MIN_INLIERS:
+                rays = own.rays[inliers[:, 0]], sighting.rays[inliers[:, 1]]
+                poses.append(self.place.pose(index) @ relative_pose(essential, *rays))
+                origins.append(self.place.positions[index])
+                weights.append(len(inliers))
+        return Guess(
+            meeting_point(poses, np.array(origins), np.array(weights)) if poses else None, ranked
+        )
+
+    def nearest_by_learned_matches(self, frame: Frame) -> Guess:
+        (sighting, ranked), match = self._retrieve(frame), self.method.match
+        assert match
+        return self._nearest_keyframe(
+            ranked, lambda k: len(match(sighting.features, self.place[k].own_features()))
+        )
+
+    def by_sift(self) -> Callable[[Frame], Guess]:
+        """The nearest keyframe by the SIFT matches that RANSAC keeps."""
+        sift = load_method("sift")
+        stored = self.place.kind == sift.kind
+        if not (stored or self.place[0].thumbnail):
+            raise VlocError("the map has neither SIFT features nor thumbnails to find them in")
+
+        @lru_cache(CACHED_KEYFRAMES)
+        def sighting_of(index: int) -> Sighting:
+            keyframe = self.place[index]
+            if stored:
+                return Sighting.of(keyframe.own_features(), keyframe.camera)
+            image = cv2.imdecode(
+                np.frombuffer(keyframe.thumbnail or b" ", np.uint8), cv2.IMREAD_GRAYSCALE
+            )
+            image = np.zeros((8, 8), np.uint8) if image is None else image
+            return Sighting.of(sift.extract(image), keyframe.camera.resized(*image.shape[::-1]))
+
+        def guess(frame: Frame) -> Guess:
+            sighting, ranked = self._retrieve(frame)
+            if not stored:  # at twice a thumbnail's scale, as more would find nothing to match
+                sighting = observe(
+                    frame, min(1, 2 * sighting_of(0).features.size[0] / frame.camera.width), sift
+                )
+
+            def inliers(index: int) -> int:
+                own = sighting_of(index)
+                return len(
+                    _verified(
+                        own, sighting, _nearest(own.features, sighting.features, 0, SIFT_RATIO)
+                    )[1]
+                )
+
+            return self._nearest_keyframe(ranked, inliers)
+
+        return guess
+
+    def _retrieve(self, frame: Frame) -> tuple[Sighting, list[int]]:
+        sighting = observe(
+            frame, scales_for(frame.camera, self.place.placed(0).camera.focal)[1], self.method
+        )
+        enough = len(sighting) >= MIN_KEYPOINTS
+        return sighting, self.retriever.rank(sighting.features, RANKED)[
+            0
+        ].tolist() if enough else []
+
+    def _nearest_keyframe(self, ranked: list[int], count: Callable[[int], int]) -> Guess:
+        counts = {index: count(index) for index in ranked[:MATCHED]}
+        ranked = sorted(ranked, key=lambda index: -counts.get(index, -1))
+        return Guess(self.place.pose(ranked[0]) if any(counts.values()) else None, ranked)
+
+
+def meeting_point(poses: list[Pose], origins: np.ndarray, weights: np.ndarray) -> Pose:
+    """From estimates of one pose, each at an unknown distance along the line from its origin."""
+    agree = np.array([[a.distance_to(b)[1] < MAX_DISAGREEMENT for b in poses] for a in poses])
+    weights = weights * agree[np.argmax(agree @ weights)]
+    turns = np.tensordot(weights, [pose.rotation for pose in poses], axes=1)
+    directions = unit(np.array([pose.translation for pose in poses]) - origins)
+    across = np.eye(3) - directions[:, :, None] * directions[:, None]
+    position = middle = np.average(origins, axis=0, weights=weights)
+    trust = weights / weights.sum()
+    for _ in range(10):
+        # The slight pull to the middle settles the distance when the lines are parallel.
+        system = np.tensordot(trust, across, axes=1) + 0.005 * np.eye(3)
+        position = middle + np.linalg.solve(
+            system, np.einsum("n,nij,nj->i", trust, across, origins - middle)
+        )
+        misses = np.linalg.norm(np.einsum("nij,nj->ni", across, position - origins), axis=1)
+        trust = weights / (misses + np.median(misses[weights > 0]) + 1e-6)
+        trust /= trust.sum()
+    return Pose(fit_points(origins[:1], origins[:1], turns).rotation, position)
+
+
+def _nearest(first: Features, second: Features, least: float, ratio: float) -> np.ndarray:
+    return mutual_nearest(first.descriptors @ second.descriptors.T, least, ratio)
+
+
+def _verified(
+    first: Sighting, second: Sighting, pairs: np.ndarray
+) -> tuple[np.ndarray | None, np.ndarray]:
+    """The essential matrix that most pairs fit, and those pairs."""
+    rays = first.rays[pairs[:, 0]], second.rays[pairs[:, 1]]
+    threshold = INLIER_PIXELS * float(np.median(first.pixel_sizes)) if len(pairs) else 1.0
+    essential = ransac_essential(*rays, threshold)
+    return essential, pairs[:0] if essential is None else pairs[
+        epipolar_errors(essential, *rays) < threshold
+    ]

@@ -1,0 +1,58 @@
+"""Starts searches: of a sighting as it is, rolled, mirrored or in part."""
+
+from __future__ import annotations
+
+import cv2
+import numpy as np
+
+from ros_vloc.features.steering import Steering
+from ros_vloc.features.views import Sighting
+from ros_vloc.localization.hypothesis import Hypothesis
+from ros_vloc.localization.search import Search
+from ros_vloc.retrieval.choice import load_retriever
+from ros_vloc.retrieval.index import Retriever, plain_index
+from ros_vloc.stopwatch import Stopwatch
+from ros_vloc.store.reader import Map
+
+MUCH_OUTSIDE = 0.3
+
+
+class Searcher:
+    def __init__(
+        self, place: Map, retrieval: str, steering: Steering, stopwatch: Stopwatch
+    ) -> None:
+        self._map, self._steering, self._stopwatch = place, steering, stopwatch
+        self._plain = plain_index(place)
+        self._chosen = load_retriever(retrieval, place, self._plain)
+
+    def search(
+        self, sighting: Sighting, turn: int = 0, retriever: Retriever | None = None
+    ) -> Search:
+        with self._stopwatch("retrieval"):
+            steered = self._steering.turned(sighting, turn) if turn else sighting
+            plain, chosen = retriever or self._plain, retriever or self._chosen
+            return Search(self._map, plain, chosen, steered, sighting, turn)
+
+    def mirrored(self, search: Search) -> Search:
+        return self.search(self._steering.mirrored(search.upright), retriever=self._plain)
+
+    def outside(self, search: Search, best: Hypothesis) -> Search | None:
+        """A search of what lies beyond the outline of a pose's inliers, if much does."""
+        pixels = search.upright.pixels
+        outline = cv2.convexHull(pixels[best.inliers.keypoints].astype(np.float32))[:, 0]
+        edges, offsets = np.roll(outline, -1, axis=0) - outline, pixels[:, None] - outline
+        beyond = np.any(
+            edges[:, 0] * offsets[..., 1] - edges[:, 1] * offsets[..., 0] < -1e-3, axis=1
+        )
+        return (
+            self.search(search.upright[beyond], search.turn, self._plain)
+            if beyond.mean() > MUCH_OUTSIDE
+            else None
+        )
+
+    def turned(self, upright: Search) -> Search | None:
+        """The search at another roll, if one promises more: the camera may be on its side."""
+        searches = [self.search(upright.upright, turn) for turn in self._steering.turns]
+        likeliest = sorted(searches, key=lambda search: -search.scores[0])[:2]
+        best = max([upright, *likeliest], key=Search.promise)
+        return None if best is upright else best

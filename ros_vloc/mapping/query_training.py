@@ -1,0 +1,77 @@
+"""Teaching a map's feature query network, from how its keyframes saw its landmarks."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from ros_vloc.errors import VlocError
+from ros_vloc.localization.query_network import LAYERS, VIEW, WAVES, Viewpoints, forward
+from ros_vloc.progress import Progress
+from ros_vloc.store.reader import Map
+from ros_vloc.store.trained import Arrays
+
+MAX_KEYFRAMES = 600
+EPOCHS, MAX_STEPS, BATCH = 12, 3000, 256
+LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.3
+
+
+def train(place: Map, progress: Progress) -> Arrays:
+    rng = np.random.default_rng(0)
+    extent = np.linalg.norm(place.points(2000).std(axis=0))
+    waves = (rng.normal(size=(3, WAVES)) * np.geomspace(1, 8, WAVES) / extent).astype(np.float32)
+    viewpoints = Viewpoints(place, waves)
+    usual = _usual_views(place, viewpoints)
+    examples = [torch.from_numpy(x) for x in _examples(place, viewpoints, usual)]
+    count = len(examples[0])
+    if not count:
+        raise VlocError(f"{place.path} has no landmark that was seen twice, to learn views from")
+
+    weights = {}
+    for name, shape in LAYERS.items():
+        rows, columns = (
+            place.kind.descriptor_length if size == "length" else int(size) for size in shape
+        )
+        scale = {"up": 0, "down": 1, "of_change": 1}.get(name, 1 / np.sqrt(rows))
+        weights[name] = torch.tensor(
+            scale * rng.normal(size=(rows, columns)), dtype=torch.float32, requires_grad=True
+        )
+    steps = int(np.clip(EPOCHS * count // BATCH, 50, MAX_STEPS))
+    optimiser = torch.optim.AdamW(weights.values(), LEARNING_RATE, weight_decay=WEIGHT_DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=steps)
+    for _ in progress(range(steps), "training query-network"):
+        batch = torch.from_numpy(rng.integers(count, size=BATCH))
+        *inputs, seen = (x[batch] for x in examples)
+        optimiser.zero_grad()
+        (forward(weights, *inputs) - seen).square().sum(dim=1).mean().backward()
+        optimiser.step()
+        schedule.step()
+    return {name: x.detach().numpy() for name, x in weights.items()} | {
+        "waves": waves,
+        "usual_views": usual,
+    }
+
+
+def _usual_views(place: Map, viewpoints: Viewpoints) -> np.ndarray:
+    sums, counts = np.zeros((place.landmark_count, VIEW)), np.zeros((place.landmark_count, 1))
+    for placed in map(place.placed, range(len(place))):
+        seen = placed.landmarks
+        sums[seen.ids] += viewpoints.views(seen.points, placed.pose, placed.camera.focal)
+        counts[seen.ids] += 1
+    return sums / np.maximum(counts, 1)
+
+
+def _examples(place: Map, viewpoints: Viewpoints, usual: np.ndarray) -> list[np.ndarray]:
+    """The network's three inputs, and the descriptors that were really seen."""
+    parts = []
+    for index in range(0, len(place), -(-len(place) // MAX_KEYFRAMES)):
+        keyframe, placed, has_landmark = (
+            place[index],
+            place.placed(index),
+            place.landmark_ids(index) >= 0,
+        )
+        known, own = placed.landmarks, keyframe.own_features().descriptors[has_landmark]
+        inputs = viewpoints.inputs(known.points, placed.pose, placed.camera.focal, usual[known.ids])
+        differs = np.abs(own - known.descriptors).max(axis=1, initial=0) > 1e-4
+        parts.append([x[differs] for x in (known.descriptors, *inputs, own)])
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
