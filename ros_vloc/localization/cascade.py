@@ -80,15 +80,13 @@ class Cascade:
         if self._refiner is None or attempt is None or attempt.objection:
             return attempt
         if closer and attempt.stage == "glance":
-            attempt = self._judge.polished(
-                attempt, self._searcher.search(closer(), attempt.search.turn)
-            )
-        assert attempt.best
+            finer = self._searcher.search(closer(), attempt.search.turn)
+            attempt = self._judge.polished(frame.camera, attempt, finer)
+        if attempt.objection or attempt.best is None:
+            return attempt
         with self._stopwatch("refinement"):
-            return (
-                self._judge.improved(attempt, self._refiner(frame, attempt.search, attempt.best))
-                or attempt
-            )
+            best = self._refiner(frame, attempt.search, attempt.best)
+            return self._judge.improved(frame.camera, attempt, best) or attempt
 
     def of_sighting(
         self, sighting: Sighting, camera: Camera, closer: Callable[[], Sighting] | None = None
@@ -103,7 +101,7 @@ class Cascade:
             attempt = _better(attempt, self._judge.attempt(camera, search, "full"))
         elif closer and not attempt.objection and attempt.sigma > PRECISE_METRES:
             attempt = self._judge.polished(
-                attempt, self._searcher.search(closer(), attempt.search.turn)
+                camera, attempt, self._searcher.search(closer(), attempt.search.turn)
             )
         if not _settled(attempt):
             attempt = self._learned(camera, attempt)

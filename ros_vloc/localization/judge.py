@@ -9,13 +9,24 @@ import numpy as np
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.localization import uncertainty
-from ros_vloc.localization.hypothesis import INLIER_SIGMAS, Hypothesis, errors_under
+from ros_vloc.localization.hypothesis import (
+    INLIER_SIGMAS,
+    Hypothesis,
+    errors_under,
+    fitting,
+    propose,
+)
 from ros_vloc.localization.matches import Matches
 from ros_vloc.localization.nearby import Expectation, Neighbourhoods
 from ros_vloc.localization.result import Evidence, Fix, Reason, Refusal, Result
 from ros_vloc.localization.search import Search
 from ros_vloc.localization.searcher import Searcher
-from ros_vloc.localization.verification import CHANCE_SUPPORT, objection_to, spread
+from ros_vloc.localization.verification import (
+    CHANCE_SUPPORT,
+    is_the_map_s_lens,
+    objection_to,
+    spread,
+)
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
@@ -31,6 +42,8 @@ TWIN_MARGIN, TWIN_SHARE = 3.0, 0.1
 MIRROR_SCORE = 0.6
 WELL_SUPPORTED = 60
 MIRROR_SHARE = 0.85
+#: With a new lens, a pose is refused if another does this nearly as well at one of these focal lengths.
+FOCAL_SHARE, OTHER_FOCALS = 0.95, (0.8, 1.2)
 
 
 @dataclass(frozen=True)
@@ -73,20 +86,19 @@ class Judge:
         with self._stopwatch("verification"):
             return self._examined(camera, search, best, stage) if best else Attempt(search, stage)
 
-    def polished(self, attempt: Attempt, finer: Search) -> Attempt:
+    def polished(self, camera: Camera, attempt: Attempt, finer: Search) -> Attempt:
         """An accepted pose, refitted to the keypoints of a larger picture."""
         assert attempt.best
         with self._stopwatch("matching and solving"):
             best = finer.guided(attempt.best.pose, attempt.best.keyframes)
-        return self.improved(replace(attempt, search=finer, stage="full"), best) or attempt
+        return self.improved(camera, replace(attempt, search=finer, stage="full"), best) or attempt
 
-    def improved(self, attempt: Attempt, best: Hypothesis | None) -> Attempt | None:
+    def improved(self, camera: Camera, attempt: Attempt, best: Hypothesis | None) -> Attempt | None:
         """An accepted attempt with a better fit of the same pose; None if this is not one."""
         assert attempt.best
         if best is None or len(best) < len(attempt.best) or best.differs_from(attempt.best):
             return None
-        covariance = uncertainty.of_matches(best) + uncertainty.of_map(self._map, best)
-        return replace(attempt, best=best, covariance=covariance)
+        return self._alone(camera, attempt.search, attempt.stage, best, attempt.support)
 
     def attempt_near(self, camera: Camera, search: Search, expected: Expectation) -> Attempt:
         """Knowing the place settles which look-alike this is. Every other check still applies."""
@@ -125,36 +137,43 @@ class Judge:
                 return self._examined(
                     camera, search, search.sharpened(rival), stage, first_try=False
                 )
-        measured = uncertainty.of_matches(best)
-        covariance = measured + uncertainty.of_map(self._map, best)
-        objection = objection_to(
-            self._map,
-            best,
-            measured,
-            covariance,
-            len(support),
-            pixels[best.inliers.keypoints],
-            camera,
-        )
+        attempt = self._alone(camera, search, stage, best, len(support))
+        objection = attempt.objection
         if twin and best.worth - twin.worth < max(TWIN_MARGIN, TWIN_SHARE * best.worth):
             objection = Reason.AMBIGUOUS
         for rival, backing in zip(rivals, backings, strict=True):
             rivalry = _rivalry(best, support, backing, pixels)
             if not (rivalry is Reason.AMBIGUOUS and expected and not expected.allows(rival.pose)):
                 objection = rivalry or objection
+        if not (objection or is_the_map_s_lens(self._map, best, camera)):
+            objection = Reason.CALIBRATION if _fits_another_focal(search, best) else None
         if not objection and self._background_disagrees(search, best):
             objection = Reason.SCENE_CHANGED
         if not objection and not expected and self._fits_mirrored(search, best, len(support)):
             objection = Reason.MIRRORED
+        return replace(attempt, objection=objection)
+
+    def _alone(
+        self, camera: Camera, search: Search, stage: str, best: Hypothesis, support: int
+    ) -> Attempt:
+        """The pose judged in itself, with no rival."""
+        measured = uncertainty.of_matches(best)
+        covariance = measured + uncertainty.of_map(self._map, best)
+        pixels = search.sighting.pixels[best.inliers.keypoints]
+        objection = objection_to(self._map, best, measured, covariance, support, pixels, camera)
         return Attempt(
-            search, stage, best, len(support), objection, covariance, largest_sigmas(measured)[0]
+            search, stage, best, support, objection, covariance, largest_sigmas(measured)[0]
         )
 
     def _background_disagrees(self, search: Search, best: Hypothesis) -> bool:
         """A large object that has moved draws retrieval to itself, so the rest is searched alone."""
         rest = self._searcher.outside(search, best)
-        rival = rest and rest.likeliest()
-        return bool(rival and len(rival) >= CHANCE_SUPPORT and rival.differs_from(best))
+        if rest is None:
+            return False
+        rival = rest.best() if 2 * len(rest.sighting) > len(search.sighting) else rest.likeliest()
+        return bool(
+            rival and rival.differs_from(best) and len(rest.support(rival)) >= CHANCE_SUPPORT
+        )
 
     def _fits_mirrored(self, search: Search, best: Hypothesis, support: int) -> bool:
         """Buildings are symmetric enough that a mirrored image can find a very convincing pose."""
@@ -170,6 +189,20 @@ class Judge:
         rival = mirror.best()
         backing = len(mirror.support(rival)) if rival else 0
         return backing >= max(MIRROR_SHARE * support, CHANCE_SUPPORT)
+
+
+def _fits_another_focal(search: Search, best: Hypothesis) -> bool:
+    """Solved afresh from the unguided matches: the inliers were chosen to suit the stated one."""
+    matches = search.unguided()
+    worth = Hypothesis(best.pose, fitting(matches, best.pose)).worth
+    for factor in OTHER_FOCALS:
+        seen = replace(
+            matches.seen, rays=matches.seen.rays * factor, sigmas=matches.seen.sigmas * factor
+        )
+        other = propose(replace(matches, seen=seen), 300)
+        if other and other.worth > (FOCAL_SHARE if other.differs_from(best) else 1.1) * worth:
+            return True
+    return False
 
 
 def _rivalry(

@@ -16,6 +16,10 @@ INDEPENDENT_WEIGHT, JACKKNIFE_WEIGHT = 0.35, 1.75
 #: a turn of the camera, a turn about the scene, and a shift for each metre off the mapped path.
 TURN, ORBIT, OFF_PATH = 4.0, 4.0, 80.0
 PATH_WIDTH = 0.15
+#: The turn about the scene grows for each metre off that path, and each radian off its views.
+ORBIT_PER_METRE, ORBIT_PER_RADIAN = 8.0, 12.0
+#: Beyond this noise, as under blur, the limit on inliers hides the worst errors, which are shared too.
+HONEST_NOISE = 1.4
 
 
 def of_matches(hypothesis: Hypothesis) -> np.ndarray:
@@ -24,17 +28,19 @@ def of_matches(hypothesis: Hypothesis) -> np.ndarray:
     quartiles = np.sort(rays, axis=0)[[len(rays) // 4, len(rays) // 2, 3 * len(rays) // 4]]
     cells = np.sum(rays[:, None] > quartiles, axis=1) @ (1, 4)
     independent, jackknife = hypothesis.reprojection.covariances(hypothesis.pose, cells)
-    return np.asarray(
-        INDEPENDENT_WEIGHT * hypothesis.noise**2 * independent + JACKKNIFE_WEIGHT * jackknife
-    )
+    apparent = INDEPENDENT_WEIGHT * hypothesis.noise**2 * independent + JACKKNIFE_WEIGHT * jackknife
+    return np.asarray(apparent * max(1, hypothesis.noise / HONEST_NOISE) ** 4)
 
 
 def of_map(place: Map, hypothesis: Hypothesis) -> np.ndarray:
     """Errors that all the landmarks here share, which no number of matches averages out."""
     angle, position = math.radians(place.quality.degrees_sigma), hypothesis.pose.translation
-    away = np.linalg.norm(place.positions[hypothesis.keyframes[:3]] - position, axis=1).min()
-    shift = math.hypot(place.quality.position_sigma, OFF_PATH * angle * max(0, away - PATH_WIDTH))
-    orbit = np.diag([0, 0, 0, *[ORBIT * angle] * 3]) ** 2
+    mapped = hypothesis.keyframes[:3]
+    away = max(0, np.linalg.norm(place.positions[mapped] - position, axis=1).min() - PATH_WIDTH)
+    aside = np.arccos(np.clip(np.max(place.rotations[mapped, :, 2] @ hypothesis.pose.rotation[:, 2]), -1, 1))
+    shift = math.hypot(place.quality.position_sigma, OFF_PATH * angle * away)
+    swing = math.hypot(ORBIT, ORBIT_PER_METRE * away, ORBIT_PER_RADIAN * aside)
+    orbit = np.diag([0, 0, 0, *[swing * angle] * 3]) ** 2
     lever = position - np.median(hypothesis.inliers.seen.points, axis=0)
     return np.asarray(
         np.diag([shift] * 3 + [TURN * angle] * 3) ** 2 + covariance_at_offset(orbit, lever)

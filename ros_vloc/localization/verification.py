@@ -51,18 +51,23 @@ def objection_to(
     metres, degrees = largest_sigmas(covariance)[0], largest_sigmas(measured)[1]
     if not (metres < MAX_SIGMA_METRES and degrees < MAX_SIGMA_DEGREES):
         return Reason.IMPRECISE
+    return None if _focal_holds(place, hypothesis, camera) else Reason.CALIBRATION
+
+
+def is_the_map_s_lens(place: Map, hypothesis: Hypothesis, camera: Camera) -> bool:
+    """If so, making the map has already borne its focal length out."""
     mapped = place.placed(hypothesis.keyframes[0]).camera
-    return None if _focal_holds(hypothesis, camera, mapped) else Reason.CALIBRATION
+    return abs(camera.focal / max(camera.size) / (mapped.focal / max(mapped.size)) - 1) < 0.02
 
 
-def _focal_holds(hypothesis: Hypothesis, camera: Camera, mapped: Camera) -> bool:
+def _focal_holds(place: Map, hypothesis: Hypothesis, camera: Camera) -> bool:
     """A wrong focal length moves the pose along the line of sight, and barely shows."""
     error, sigma, step = hypothesis.reprojection.free_focal(hypothesis.pose)
     sigma *= max(hypothesis.noise, 0.5)
     if abs(error) > np.clip(4 * sigma, MIN_FOCAL_ERROR, MAX_FOCAL_ERROR):
         return False
-    if abs(camera.focal / max(camera.size) / (mapped.focal / max(mapped.size)) - 1) < 0.02:
-        return True  # the lens that made the map, which has already borne it out
+    if is_the_map_s_lens(place, hypothesis, camera):
+        return True
     # The inliers were chosen to fit the stated focal length, so they understate its error.
     doubt = min(UNDERSTATEMENT * (abs(error) + 2 * sigma), MAX_FOCAL_ERROR)
     return bool(doubt * np.linalg.norm(step[:3]) < MAX_FOCAL_METRES)

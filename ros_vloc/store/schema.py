@@ -22,7 +22,7 @@ MAX_KEYFRAMES = 2_000_000
 MAX_KEYPOINTS = 16_384
 MAX_FIELD_BYTES = 1 << 28
 #: A finished keyframe keeps this many keypoints that have no landmark, for later recordings to match.
-SPARE_KEYPOINTS = 150
+SPARE_KEYPOINTS = 130
 
 #: The first column of each is its primary key.
 TABLES: dict[str, dict[str, type]] = {
