@@ -12,11 +12,12 @@ import numpy as np
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method, load_method
 from ros_vloc.features.nearest import mutual_nearest
-from ros_vloc.features.types import Features, unit
+from ros_vloc.features.types import Features
 from ros_vloc.features.views import Sighting, observe
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.geometry.pose import Pose, fit_points
-from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential, relative_pose
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.posed_views import PosedView, pose_from_views
+from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential
 from ros_vloc.localization.cascade import MIN_KEYPOINTS, scales_for
 from ros_vloc.localization.matches import RATIO
 from ros_vloc.retrieval.index import Retriever
@@ -27,8 +28,6 @@ RANKED = 10
 MATCHED = 6
 INLIER_PIXELS = 1.5
 MIN_INLIERS = 15
-#: A relative pose that is turned further than this from the others' is left out.
-MAX_DISAGREEMENT = 5.0
 SIFT_RATIO = 0.8
 
 
@@ -45,9 +44,8 @@ class Guesser:
     retriever: Retriever
 
     def by_relative_poses(self, frame: Frame) -> Guess:
-        """Each candidate gives an orientation, and a line that the camera lies on."""
         sighting, ranked = self._retrieve(frame)
-        poses, origins, weights = [], [], []
+        views = []
         for index in ranked[:MATCHED]:
             own = Sighting.of(self.place[index].own_features(), self.place[index].camera)
             pairs = _nearest(
@@ -56,12 +54,10 @@ class Guesser:
             essential, inliers = _verified(own, sighting, pairs)
             if essential is not None and len(inliers) >= MIN_INLIERS:
                 rays = own.rays[inliers[:, 0]], sighting.rays[inliers[:, 1]]
-                poses.append(self.place.pose(index) @ relative_pose(essential, *rays))
-                origins.append(self.place.positions[index])
-                weights.append(len(inliers))
-        return Guess(
-            meeting_point(poses, np.array(origins), np.array(weights)) if poses else None, ranked
-        )
+                views.append(PosedView(self.place.pose(index), essential, *rays))
+        if not views:
+            return Guess(None, ranked)
+        return Guess(pose_from_views(views, float(np.median(sighting.pixel_sizes))), ranked)
 
     def nearest_by_learned_matches(self, frame: Frame) -> Guess:
         (sighting, ranked), match = self._retrieve(frame), self.method.match
@@ -120,27 +116,6 @@ class Guesser:
         counts = {index: count(index) for index in ranked[:MATCHED]}
         ranked = sorted(ranked, key=lambda index: -counts.get(index, -1))
         return Guess(self.place.pose(ranked[0]) if any(counts.values()) else None, ranked)
-
-
-def meeting_point(poses: list[Pose], origins: np.ndarray, weights: np.ndarray) -> Pose:
-    """From estimates of one pose, each at an unknown distance along the line from its origin."""
-    agree = np.array([[a.distance_to(b)[1] < MAX_DISAGREEMENT for b in poses] for a in poses])
-    weights = weights * agree[np.argmax(agree @ weights)]
-    turns = np.tensordot(weights, [pose.rotation for pose in poses], axes=1)
-    directions = unit(np.array([pose.translation for pose in poses]) - origins)
-    across = np.eye(3) - directions[:, :, None] * directions[:, None]
-    position = middle = np.average(origins, axis=0, weights=weights)
-    trust = weights / weights.sum()
-    for _ in range(10):
-        # The slight pull to the middle settles the distance when the lines are parallel.
-        system = np.tensordot(trust, across, axes=1) + 0.005 * np.eye(3)
-        position = middle + np.linalg.solve(
-            system, np.einsum("n,nij,nj->i", trust, across, origins - middle)
-        )
-        misses = np.linalg.norm(np.einsum("nij,nj->ni", across, position - origins), axis=1)
-        trust = weights / (misses + np.median(misses[weights > 0]) + 1e-6)
-        trust /= trust.sum()
-    return Pose(fit_points(origins[:1], origins[:1], turns).rotation, position)
 
 
 def _nearest(first: Features, second: Features, least: float, ratio: float) -> np.ndarray:

@@ -37,7 +37,9 @@ def of_map(place: Map, hypothesis: Hypothesis) -> np.ndarray:
     angle, position = math.radians(place.quality.degrees_sigma), hypothesis.pose.translation
     mapped = hypothesis.keyframes[:3]
     away = max(0, np.linalg.norm(place.positions[mapped] - position, axis=1).min() - PATH_WIDTH)
-    aside = np.arccos(np.clip(np.max(place.rotations[mapped, :, 2] @ hypothesis.pose.rotation[:, 2]), -1, 1))
+    aside = np.arccos(
+        np.clip(np.max(place.rotations[mapped, :, 2] @ hypothesis.pose.rotation[:, 2]), -1, 1)
+    )
     shift = math.hypot(place.quality.position_sigma, OFF_PATH * angle * away)
     swing = math.hypot(ORBIT, ORBIT_PER_METRE * away, ORBIT_PER_RADIAN * aside)
     orbit = np.diag([0, 0, 0, *[swing * angle] * 3]) ** 2

@@ -13,7 +13,9 @@ from ros_vloc.store.trained import Arrays
 
 MAX_KEYFRAMES = 600
 EPOCHS, MAX_STEPS, BATCH = 12, 3000, 256
-LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.3
+LEARNING_RATE = 2e-4
+#: One landmark in this many is kept out of training, to measure how far its predictions hold.
+HELD_OUT = 8
 
 
 def train(place: Map, progress: Progress) -> Arrays:
@@ -22,10 +24,11 @@ def train(place: Map, progress: Progress) -> Arrays:
     waves = (rng.normal(size=(3, WAVES)) * np.geomspace(1, 8, WAVES) / extent).astype(np.float32)
     viewpoints = Viewpoints(place, waves)
     usual = _usual_views(place, viewpoints)
-    examples = [torch.from_numpy(x) for x in _examples(place, viewpoints, usual)]
-    count = len(examples[0])
-    if not count:
-        raise VlocError(f"{place.path} has no landmark that was seen twice, to learn views from")
+    ids, *columns = _examples(place, viewpoints, usual)
+    held = ids % HELD_OUT == 0
+    if held.all() or not held.any():
+        raise VlocError(f"{place.path} has too few landmarks seen twice to learn views from")
+    examples, count = [torch.from_numpy(x[~held]) for x in columns], np.count_nonzero(~held)
 
     weights = {}
     for name, shape in LAYERS.items():
@@ -37,7 +40,7 @@ def train(place: Map, progress: Progress) -> Arrays:
             scale * rng.normal(size=(rows, columns)), dtype=torch.float32, requires_grad=True
         )
     steps = int(np.clip(EPOCHS * count // BATCH, 50, MAX_STEPS))
-    optimiser = torch.optim.AdamW(weights.values(), LEARNING_RATE, weight_decay=WEIGHT_DECAY)
+    optimiser = torch.optim.AdamW(weights.values(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=steps)
     for _ in progress(range(steps), "training query-network"):
         batch = torch.from_numpy(rng.integers(count, size=BATCH))
@@ -46,10 +49,19 @@ def train(place: Map, progress: Progress) -> Arrays:
         (forward(weights, *inputs) - seen).square().sum(dim=1).mean().backward()
         optimiser.step()
         schedule.step()
-    return {name: x.detach().numpy() for name, x in weights.items()} | {
-        "waves": waves,
-        "usual_views": usual,
-    }
+    arrays = {name: x.detach().numpy() for name, x in weights.items()}
+    arrays["up"] *= _share_that_holds(arrays, *(x[held] for x in columns))
+    return arrays | {"waves": waves, "usual_views": usual}
+
+
+def _share_that_holds(
+    weights: Arrays, stored: np.ndarray, changes: np.ndarray, places: np.ndarray, seen: np.ndarray
+) -> float:
+    """A room has few views to learn from, so part of each predicted change is noise learned by heart."""
+    predicted = forward(weights, stored, changes, places) - stored
+    return float(
+        np.clip(np.sum(predicted * (seen - stored)) / (np.sum(predicted**2) + 1e-12), 0, 1)
+    )
 
 
 def _usual_views(place: Map, viewpoints: Viewpoints) -> np.ndarray:
@@ -62,7 +74,7 @@ def _usual_views(place: Map, viewpoints: Viewpoints) -> np.ndarray:
 
 
 def _examples(place: Map, viewpoints: Viewpoints, usual: np.ndarray) -> list[np.ndarray]:
-    """The network's three inputs, and the descriptors that were really seen."""
+    """The landmarks, the network's three inputs, and the descriptors that were really seen."""
     parts = []
     for index in range(0, len(place), -(-len(place) // MAX_KEYFRAMES)):
         keyframe, placed, has_landmark = (
@@ -73,5 +85,5 @@ def _examples(place: Map, viewpoints: Viewpoints, usual: np.ndarray) -> list[np.
         known, own = placed.landmarks, keyframe.own_features().descriptors[has_landmark]
         inputs = viewpoints.inputs(known.points, placed.pose, placed.camera.focal, usual[known.ids])
         differs = np.abs(own - known.descriptors).max(axis=1, initial=0) > 1e-4
-        parts.append([x[differs] for x in (known.descriptors, *inputs, own)])
+        parts.append([x[differs] for x in (known.ids, known.descriptors, *inputs, own)])
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
