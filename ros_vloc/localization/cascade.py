@@ -27,6 +27,8 @@ MIN_KEYPOINTS = 20
 SURE_SUPPORT = 30
 #: and one with a smaller sigma than this needs no more pixels.
 PRECISE_METRES = 0.025
+#: With no pose and fewer matches than this with any keyframe, a learned matcher finds none either.
+HOPEFUL_MATCHES = 16
 #: Objections that more matches may lift, as opposed to evidence against the pose.
 STARVED = (Reason.UNKNOWN_PLACE, Reason.WEAK, Reason.BUNCHED, Reason.IMPRECISE)
 
@@ -103,7 +105,10 @@ class Cascade:
             attempt = self._judge.polished(
                 camera, attempt, self._searcher.search(closer(), attempt.search.turn)
             )
-        if not _settled(attempt):
+        hopeful = (
+            attempt.support >= CHANCE_SUPPORT or attempt.search.most_matches() >= HOPEFUL_MATCHES
+        )
+        if not _settled(attempt) and hopeful:
             attempt = self._learned(camera, attempt)
         if not _settled(attempt) and attempt.support >= CHANCE_SUPPORT:
             attempt = self._learned(camera, attempt)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from ros_vloc.localization.matches import Matches
 #: A match fits a pose when its error is under this many sigmas.
 INLIER_SIGMAS = 4.0
 RANSAC_SIGMAS = 6.0
+WORTH_FINDING = 10
 #: Poses closer than this in both metres and degrees are one answer.
 SAME_METRES, SAME_DEGREES = 0.3, 7.0
 
@@ -65,19 +67,24 @@ def fitting(matches: Matches, pose: Pose, sigmas: float = INLIER_SIGMAS) -> Matc
     return matches[errors < sigmas].one_to_one(-errors[errors < sigmas])
 
 
-def refined(matches: Matches, pose: Pose, reach: float = 2 * INLIER_SIGMAS) -> Hypothesis | None:
+def refined(
+    matches: Matches, pose: Pose, reach: float = 2 * INLIER_SIGMAS, least: int = 0
+) -> Hypothesis | None:
     """The pose that best fits those matches which are within `reach` sigmas of `pose`."""
+    least = max(least, MIN_POINTS)
     near = fitting(matches, pose, reach)
-    if len(near) < MIN_POINTS:
+    if len(near) < least:
         return None
     reprojection = Reprojection(near.seen, pose)
     pose = reprojection.refine(pose)
     inliers = near[reprojection.errors(pose) < INLIER_SIGMAS]
-    return Hypothesis(pose, inliers) if len(inliers) >= MIN_POINTS else None
+    return Hypothesis(pose, inliers) if len(inliers) >= least else None
 
 
 def propose(matches: Matches, iterations: int) -> Hypothesis | None:
-    pose = ransac_pose(matches.seen, RANSAC_SIGMAS, iterations)
+    # Among few matches, far fewer draws than this find any pose that is worth having.
+    enough = 5 * math.comb(len(matches), 3) // math.comb(WORTH_FINDING, 3)
+    pose = ransac_pose(matches.seen, RANSAC_SIGMAS, min(iterations, enough + 20))
     return refined(matches, pose) if pose else None
 
 

@@ -127,7 +127,7 @@ class Judge:
         if twin and twin.worth > best.worth:
             best, twin, support = twin, best, search.support(twin)
         if not expected:
-            search.match(self._neighbourhoods.doubles(best.pose, camera))
+            search.match(self._neighbourhoods.doubles(best.pose, camera, search.resembles))
         rivals = [rival for rival in search.rivals(best, len(support)) if rival.differs_from(best)]
         if rivals:  # more keyframes have been matched, and both sides count them
             support = search.support(best)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,8 +58,10 @@ class Neighbourhoods:
     def __init__(self, place: Map) -> None:
         self._map, self._tree = place, cKDTree(place.positions)
 
-    def doubles(self, pose: Pose, camera: Camera) -> list[int]:
-        """The keyframes at the places that mapping found to look like this one."""
+    def doubles(
+        self, pose: Pose, camera: Camera, resembles: Callable[[list[int]], bool]
+    ) -> list[int]:
+        """The keyframes at the places that mapping found to look like this one, if the frame does."""
         known = self._map.lookalikes
         distances = np.linalg.norm(known[:, :3] - pose.translation, axis=1)
         poses: list[Pose] = []
@@ -67,16 +70,13 @@ class Neighbourhoods:
             fresh = all(double.distance_to(other)[0] > 0.5 for other in poses)
             if distances[row] < DOUBLE_REACH and fresh and len(poses) < MAX_DOUBLES:
                 poses.append(double)
+        poses = [double for double in poses if resembles(self._closest(double).tolist())]
         return [
             int(index) for double in poses for index in self.around(double, camera).keyframes[:4]
         ]
 
     def around(self, pose: Pose, camera: Camera) -> Nearby:
-        distances, near = map(
-            np.atleast_1d, self._tree.query(pose.translation, min(CONSIDERED, len(self._map)))
-        )
-        turns = np.arccos(np.clip(self._map.rotations[near, :, 2] @ pose.rotation[:, 2], -1, 1))
-        near = near[top(-distances - TYPICAL_DEPTH * turns, SHORTLIST)]
+        near = self._closest(pose)
         in_view = []
         for index in near:
             points = self._map.placed(int(index)).landmarks.points[::8]
@@ -87,3 +87,10 @@ class Neighbourhoods:
         return Nearby(
             near, float(np.degrees(np.arctan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1])))
         )
+
+    def _closest(self, pose: Pose) -> np.ndarray:
+        distances, near = map(
+            np.atleast_1d, self._tree.query(pose.translation, min(CONSIDERED, len(self._map)))
+        )
+        turns = np.arccos(np.clip(self._map.rotations[near, :, 2] @ pose.rotation[:, 2], -1, 1))
+        return np.asarray(near[top(-distances - TYPICAL_DEPTH * turns, SHORTLIST)])

@@ -41,6 +41,8 @@ POOLED_KEYFRAMES = 5
 #: One other place is always examined, and more if retrieval scores them at least this share of the best.
 RIVAL_SCORE = 0.5
 RIVAL_PLACES = 4
+#: A known double is matched if retrieval scores it this share of the best.
+FAINT_SCORE = 0.35
 MIN_MATCHES = 8
 #: A place that scores this well gets as many keyframes matched as the first.
 CONTENDER_SCORE = 0.8
@@ -83,6 +85,16 @@ class Search:
         """The most matches that either of the first two candidates has."""
         self.match(self._alike[:2])
         return max(len(self.matches[index]) for index in self._alike[:2])
+
+    def most_matches(self) -> int:
+        return max(map(len, self.matches.values()), default=0)
+
+    def resembles(self, keyframes: Sequence[int]) -> bool:
+        """Whether retrieval gives any of these keyframes a chance of being the place."""
+        floor = FAINT_SCORE * self.scores[0]
+        listed = {k for k, score in zip(self._alike, self.scores, strict=True) if score >= floor}
+        # If even the last of the list is above the floor, so may be those that did not fit in it.
+        return len(listed) == RETRIEVED or not listed.isdisjoint(keyframes)
 
     def match_learned(self, matcher: Matcher, preferred: Sequence[int]) -> None:
         """Run the learned matcher on the likeliest keyframe that has not had it."""
@@ -162,8 +174,10 @@ class Search:
 
     def flipped(self, best: Hypothesis) -> Hypothesis | None:
         """The other pose that a flat scene allows, if the matches leave room for one."""
-        twin = refined(best.inliers, seen_from_the_other_side(best), reach=10 * INLIER_SIGMAS)
-        if twin is None or len(twin) < len(best) / 3:
+        twin = refined(
+            best.inliers, seen_from_the_other_side(best), 10 * INLIER_SIGMAS, len(best) // 3
+        )
+        if twin is None:
             return None
         twin = refined(Matches.joined([best.inliers, self.unguided()]), twin.pose)
         return self.sharpened(twin) if twin and twin.differs_from(best) else None

@@ -17,7 +17,7 @@ INDEPENDENT_WEIGHT, JACKKNIFE_WEIGHT = 0.35, 1.75
 TURN, ORBIT, OFF_PATH = 4.0, 4.0, 80.0
 PATH_WIDTH = 0.15
 #: The turn about the scene grows for each metre off that path, and each radian off its views.
-ORBIT_PER_METRE, ORBIT_PER_RADIAN = 8.0, 12.0
+ORBIT_PER_METRE, ORBIT_PER_RADIAN = 8.0, 18.0
 #: Beyond this noise, as under blur, the limit on inliers hides the worst errors, which are shared too.
 HONEST_NOISE = 1.4
 

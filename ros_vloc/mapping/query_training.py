@@ -24,11 +24,11 @@ def train(place: Map, progress: Progress) -> Arrays:
     waves = (rng.normal(size=(3, WAVES)) * np.geomspace(1, 8, WAVES) / extent).astype(np.float32)
     viewpoints = Viewpoints(place, waves)
     usual = _usual_views(place, viewpoints)
-    ids, *columns = _examples(place, viewpoints, usual)
+    ids, *everything = _examples(place, viewpoints, usual)
     held = ids % HELD_OUT == 0
     if held.all() or not held.any():
         raise VlocError(f"{place.path} has too few landmarks seen twice to learn views from")
-    examples, count = [torch.from_numpy(x[~held]) for x in columns], np.count_nonzero(~held)
+    examples, count = [torch.from_numpy(x[~held]) for x in everything], np.count_nonzero(~held)
 
     weights = {}
     for name, shape in LAYERS.items():
@@ -50,7 +50,7 @@ def train(place: Map, progress: Progress) -> Arrays:
         optimiser.step()
         schedule.step()
     arrays = {name: x.detach().numpy() for name, x in weights.items()}
-    arrays["up"] *= _share_that_holds(arrays, *(x[held] for x in columns))
+    arrays["up"] *= _share_that_holds(arrays, *(x[held] for x in everything))
     return arrays | {"waves": waves, "usual_views": usual}
 
 

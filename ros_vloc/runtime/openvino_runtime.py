@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ros_vloc.output import atomic_write
-from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision, cache_folder
 from ros_vloc.runtime.parity import first_faithful
 
 _INTEGER_DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8"}
@@ -34,6 +35,8 @@ class OpenVinoRuntime:
     def __init__(self) -> None:
         self._openvino = _import_without_telemetry()
         self._core = self._openvino.Core()
+        with suppress(RuntimeError):  # a read-only cache only makes each start slower
+            self._core.set_property({"CACHE_DIR": str(cache_folder() / "compiled")})
         capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._has_bf16 = "BF16" in capabilities
         self._integers: list[Precision] = []
