@@ -16,8 +16,10 @@ INDEPENDENT_WEIGHT, JACKKNIFE_WEIGHT = 0.35, 1.75
 #: a turn of the camera, a turn about the scene, and a shift for each metre off the mapped path.
 TURN, ORBIT, OFF_PATH = 4.0, 4.0, 80.0
 PATH_WIDTH = 0.15
-#: The turn about the scene grows for each metre off that path, and each radian off its views.
-ORBIT_PER_METRE, ORBIT_PER_RADIAN = 8.0, 18.0
+#: The shift was not seen to grow beyond this many metres.
+FAR_OFF_PATH = 1.5
+#: The turn about the scene grows for each radian of parallax with that path, and of turn from its views.
+ORBIT_BY_PARALLAX, ORBIT_BY_TURN = 22.0, 18.0
 #: Beyond this noise, as under blur, the limit on inliers hides the worst errors, which are shared too.
 HONEST_NOISE = 1.4
 
@@ -40,10 +42,11 @@ def of_map(place: Map, hypothesis: Hypothesis) -> np.ndarray:
     aside = np.arccos(
         np.clip(np.max(place.rotations[mapped, :, 2] @ hypothesis.pose.rotation[:, 2]), -1, 1)
     )
-    shift = math.hypot(place.quality.position_sigma, OFF_PATH * angle * away)
-    swing = math.hypot(ORBIT, ORBIT_PER_METRE * away, ORBIT_PER_RADIAN * aside)
-    orbit = np.diag([0, 0, 0, *[swing * angle] * 3]) ** 2
+    shift = math.hypot(place.quality.position_sigma, OFF_PATH * angle * min(away, FAR_OFF_PATH))
     lever = position - np.median(hypothesis.inliers.seen.points, axis=0)
+    parallax = math.atan2(away, np.linalg.norm(lever))
+    swing = math.hypot(ORBIT, ORBIT_BY_PARALLAX * parallax, ORBIT_BY_TURN * aside)
+    orbit = np.diag([0, 0, 0, *[swing * angle] * 3]) ** 2
     return np.asarray(
         np.diag([shift] * 3 + [TURN * angle] * 3) ** 2 + covariance_at_offset(orbit, lever)
     )

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from ros_vloc.mapping.priors import Prior
+from ros_vloc.mapping.priors import IMAGE_WEIGHT, Prior
 from ros_vloc.mapping.scene import Poses, Scene, block_rows
 from ros_vloc.mapping.tracks import Residuals, Tracks, point_system
 from ros_vloc.mapping.triangulation import refine_points
@@ -56,7 +56,7 @@ def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: Iterable[int
         gradient -= solved.T @ point_gradients.ravel()
 
         steps = solve_with_prior(
-            scene, poses, information * prior.image_weight, gradient * prior.image_weight, prior
+            scene, poses, information * IMAGE_WEIGHT, gradient * IMAGE_WEIGHT, prior
         )
         shifts = np.einsum("nij,nj->ni", covariances, point_gradients) + (
             solved @ steps.ravel()

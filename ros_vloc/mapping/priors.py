@@ -23,10 +23,11 @@ PLACE_SIGMAS = np.array([[0.02, 0.01], [1e-4, 2e-5]])
 STEP_SIGMAS = np.array([[0.03, 0.02], [0.01, 0.002]])
 #: All that holds drifting poses in their frame.
 FRAME_SIGMAS = np.array([2.0, 0.5])
+ROUGH_METRES = 0.03
 SHORTEST_STEP = 0.05
 #: Keypoints share errors of calibration and shutter, so they know less than their number suggests.
 #: At full weight they would bend good poses.
-PLACE_IMAGE_WEIGHT, STEP_IMAGE_WEIGHT = 1 / 9, 0.5
+IMAGE_WEIGHT = 1 / 9
 
 
 def relative_errors(
@@ -52,10 +53,11 @@ def relative_errors(
 
 
 class Prior:
-    def __init__(self, scene: Scene, drifting: bool) -> None:
-        self._scene, self.drifting = scene, drifting
+    def __init__(
+        self, scene: Scene, drifting: bool, frame_sigmas: np.ndarray = FRAME_SIGMAS
+    ) -> None:
+        self._scene, self.drifting, self._frame_sigmas = scene, drifting, frame_sigmas
         self.sigmas, self._least = STEP_SIGMAS if drifting else PLACE_SIGMAS
-        self.image_weight = STEP_IMAGE_WEIGHT if drifting else PLACE_IMAGE_WEIGHT
         self._steps = scene.steps[~scene.anchored[scene.steps].all(axis=1)]
         motions = scene.given.rows(self._steps[:, 0]).steps_to(scene.given.rows(self._steps[:, 1]))
         lengths, turns = np.linalg.norm(motions.reshape(-1, 2, 3), axis=2).T
@@ -67,10 +69,15 @@ class Prior:
             else len(scene) + np.arange(len(self._steps))
         )
 
+    def reconsidered(self) -> Prior:
+        """Poses that have proved rough may be drifting with no loop to show it: their steps count too."""
+        rough = not self.drifting and self.sigmas[0] > ROUGH_METRES
+        return Prior(self._scene, True, 4 * self.sigmas) if rough else self
+
     def linearise(self, poses: Poses) -> tuple[sparse.csr_matrix, np.ndarray]:
         """The Jacobian and the errors, in sigmas and under a Cauchy loss: a jump must bend nothing."""
         jacobian, errors = sparse.identity(6 * len(poses)), self._scene.given.steps_to(poses)
-        sigmas = np.tile(FRAME_SIGMAS if self.drifting else self.sigmas, (len(poses), 1))
+        sigmas = np.tile(self._frame_sigmas if self.drifting else self.sigmas, (len(poses), 1))
         if self.drifting:
             of_steps, step_errors = relative_errors(
                 self._scene.given.rows(self._steps.ravel()), poses, self._steps

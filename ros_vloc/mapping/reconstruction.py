@@ -94,6 +94,7 @@ def _reconstruct(scene: Scene, kind: Kind, progress: Progress) -> Structure:
     state = adjusted(
         close_loops(scene, links) if prior.drifting else scene.given, pairs, ROUGH_PIXELS, 2.0, 5
     )
+    prior = prior.reconsidered()
     couples = consecutive | {*map(choose.couple, pairs)}
     pairs = match.guided(
         couples | choose.overlapping(scene, state.poses, state.tracks), state.poses
