@@ -100,10 +100,10 @@ class Judge:
             return None
         return self._alone(camera, attempt.search, attempt.stage, best, attempt.support)
 
-    def attempt_near(self, camera: Camera, search: Search, expected: Expectation) -> Attempt:
+    def attempt_near(
+        self, camera: Camera, search: Search, best: Hypothesis | None, expected: Expectation
+    ) -> Attempt:
         """Knowing the place settles which look-alike this is. Every other check still applies."""
-        with self._stopwatch("matching and solving"):
-            best = search.best(near=expected)
         if best is None or not expected.allows(best.pose):
             return Attempt(search, "near")
         with self._stopwatch("verification"):

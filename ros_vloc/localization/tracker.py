@@ -1,137 +1,116 @@
-"""Follows a fix's landmarks from frame to frame by optical flow, with no network."""
+"""Keeps one camera's track alive: flow on every frame, and its landmarks found afresh now and then."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
-from ros_vloc.features.views import picture_of, unmasked
-from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import SECOND, Frame
-from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization import uncertainty
-from ros_vloc.localization.hypothesis import propose
-from ros_vloc.localization.judge import Attempt
-from ros_vloc.localization.matches import Matches
-from ros_vloc.localization.result import Evidence, Fix
-from ros_vloc.localization.verification import MIN_SUPPORT, objection_to
+from ros_vloc.localization.cascade import MIN_KEYPOINTS, Cascade
+from ros_vloc.localization.flow import Track, follow
+from ros_vloc.localization.judge import Attempt, Judge
+from ros_vloc.localization.nearby import Expectation, Neighbourhoods
+from ros_vloc.localization.result import Reason, Result
+from ros_vloc.localization.searcher import Searcher
+from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
-MAX_POINTS = 120
-FLOW_PIXELS = 320 * 240
-MAX_STEP = SECOND // 5
-#: Flow drifts, so the landmarks are sought afresh by their descriptors after this long,
-REFRESH_AFTER = SECOND // 2
-#: or when only this share of them is left. If that fails, flow alone may go on for this long.
-REFRESH_SHARE = 0.35
-MAX_AGE = SECOND
-#: A point that comes back further than this from where it set out was not really followed.
-ROUND_TRIP_PIXELS = 1.0
+#: After a failed refresh, flow goes on alone for this many frames before the next try.
+REFRESH_PAUSE = 2
+#: With frames this close, a refresh is spread over the gaps between three, so that none waits for it.
+FAST_STEP = SECOND // 20
 
 
 @dataclass(frozen=True)
-class Track:
-    """The landmarks being followed in one camera."""
+class NearLook:
+    """A fix of a frame whose place is roughly known, in three steps."""
 
-    frame: Frame
-    picture: np.ndarray
-    pose: Pose
-    matches: Matches
-    pixels: np.ndarray
-    #: When descriptors last confirmed them, and how many there were then.
-    confirmed: int
-    confirmed_count: int
+    place: Map
+    cascade: Cascade
+    searcher: Searcher
+    neighbourhoods: Neighbourhoods
+    judge: Judge
+    stopwatch: Stopwatch
 
-    @staticmethod
-    def start(frame: Frame, attempt: Attempt) -> Track:
-        assert attempt.best
-        inliers = attempt.best.inliers
-        pixels = attempt.search.sighting.pixels[inliers.keypoints]
-        # The strongest of each cell first, so that the points cover the image.
-        cells = (pixels // (max(frame.camera.size) / 12)) @ (1, 16)
-        order = np.lexsort((inliers.keypoints, cells))
-        places = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
-        kept = order[np.argsort(places, kind="stable")[:MAX_POINTS]]
-        pose = attempt.best.pose
-        return Track(
-            frame, _picture(frame), pose, inliers[kept], pixels[kept], frame.stamp, len(kept)
+    def __call__(self, frame: Frame, expected: Expectation) -> Attempt | None:
+        *_, attempt = self.steps(frame, expected)
+        return attempt
+
+    def steps(self, frame: Frame, expected: Expectation) -> Iterator[Attempt | None]:
+        """None after each step but the last."""
+        sighting = self.cascade.observe(frame, self.cascade.scales(frame.camera)[0])
+        yield None
+        if len(sighting) < MIN_KEYPOINTS:
+            return
+        nearby = self.neighbourhoods.around(expected.map_from_camera, frame.camera)
+        turn = 0 if self.place.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
+        search = self.searcher.search(sighting, turn, nearby)
+        with self.stopwatch("matching and solving"):
+            best = search.best(near=expected)
+        yield None
+        yield self.judge.attempt_near(frame.camera, search, best, expected)
+
+
+class Tracker:
+    def __init__(self, look: NearLook, frame: Frame, attempt: Attempt) -> None:
+        self._look, self._pause = look, 0
+        self._track: Track | None = Track.start(frame, attempt)
+        self._refresh: Iterator[None] | None = None
+        self._owed = False
+
+    def advance(self, frame: Frame, expected: Expectation) -> Result | None:
+        """The next frame's result; None if the track is lost."""
+        self.catch_up()
+        last, self._track = self._track, None
+        if last is None or not last.continues_into(frame):
+            return None
+        with self._look.stopwatch("tracking"):
+            followed = follow(self._look.place, last, frame, expected.map_from_camera)
+        if followed is None:
+            return None
+        (self._track, fix), self._pause = followed, max(0, self._pause - 1)
+        track, self._owed = followed[0], True
+        if self._pause or not (track.is_thin or track.is_old):
+            return fix
+        near = Expectation(track.pose, metres=0.25, degrees=5)
+        if not track.is_thin and frame.stamp - last.frame.stamp <= FAST_STEP:
+            self._refresh = self._refresh or self._refreshing(frame, near)
+            return fix
+        self._refresh, attempt = None, self._look(frame, near)
+        self._take(frame, attempt)
+        return (
+            attempt.result()
+            if attempt and attempt.objection in (None, Reason.SCENE_CHANGED)
+            else fix
         )
 
-    def continues_into(self, frame: Frame) -> bool:
-        recent = (
-            0 < frame.stamp - self.frame.stamp <= MAX_STEP
-            and frame.stamp - self.confirmed <= MAX_AGE
+    def catch_up(self) -> None:
+        """Do the step of a refresh that is due before the next frame."""
+        if self._owed and self._refresh and self._track and next(self._refresh, True):
+            self._refresh = None
+        self._owed = False
+
+    def _refreshing(self, frame: Frame, near: Expectation) -> Iterator[None]:
+        attempt = None
+        for attempt in self._look.steps(frame, near):
+            if attempt is None:
+                yield None
+        self._take(frame, attempt)
+
+    def _take(self, frame: Frame, attempt: Attempt | None) -> None:
+        """Go on from what a refresh found in a frame, which may be a little behind the track's."""
+        now, fresh = self._track, None
+        assert now
+        if attempt and not attempt.objection:
+            fresh = Track.start(frame, attempt)
+        if fresh and now.frame is not frame:
+            with self._look.stopwatch("tracking"):
+                followed = follow(self._look.place, fresh, now.frame, now.pose)
+            fresh = followed[0] if followed else None
+        changed = attempt and attempt.objection is Reason.SCENE_CHANGED
+        self._track, self._pause = (
+            None if changed else fresh or now,
+            0 if fresh else REFRESH_PAUSE + 1,
         )
-        return recent and frame.camera == self.frame.camera
-
-    @property
-    def is_stale(self) -> bool:
-        few = len(self.matches) < max(REFRESH_SHARE * self.confirmed_count, 1.3 * MIN_SUPPORT)
-        return few or self.frame.stamp - self.confirmed >= REFRESH_AFTER
-
-
-def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Track, Fix] | None:
-    """The track in the next frame and the fix that it gives, or None if it is lost."""
-    camera, picture = frame.camera, _picture(frame)
-    before, after = (
-        dehomogenise(pose.apply_inverse(track.matches.seen.points))
-        for pose in (track.pose, expected)
-    )
-    shifts = np.nan_to_num(
-        camera.pixels(np.clip(after, -9, 9)) - camera.pixels(np.clip(before, -9, 9))
-    )
-    stretch = np.divide(camera.size, picture.shape[::-1])
-    start = (track.pixels + 0.5) / stretch - 0.5
-    guess = start + np.clip(shifts / stretch, -len(picture), len(picture))
-    moved, found = _flow(track.picture, picture, start, guess, levels=3)
-    back, _ = _flow(picture, track.picture, moved, start, levels=0)
-    pixels = (moved + 0.5) * stretch - 0.5
-    rays = camera.rays(pixels)
-    found &= np.isfinite(rays[:, 0]) & unmasked(frame, pixels, margin=4)
-    found &= np.linalg.norm(back - start, axis=1) < ROUND_TRIP_PIXELS
-
-    seen = replace(track.matches.seen, rays=rays)
-    best = propose(replace(track.matches, keypoints=np.arange(len(rays)), seen=seen)[found], 100)
-    # Flow that breaks up into several motions is not to be trusted, whichever is the largest.
-    if best is None or len(best) < 0.6 * np.count_nonzero(found):
-        return None
-    pixels = pixels[best.inliers.keypoints]
-    measured = uncertainty.of_matches(best)
-    covariance = measured + uncertainty.of_map(place, best)
-    if objection_to(place, best, measured, covariance, len(best), pixels, camera):
-        return None
-    evidence = Evidence(
-        np.array(best.keyframes),
-        pixels,
-        best.inliers.landmark_ids,
-        best.errors,
-        tuple(best.keyframes),
-    )
-    followed = replace(
-        track, frame=frame, picture=picture, pose=best.pose, matches=best.inliers, pixels=pixels
-    )
-    return followed, Fix(best.pose, covariance, len(best), "tracked", evidence)
-
-
-def _picture(frame: Frame) -> np.ndarray:
-    scale = min(1.0, (FLOW_PIXELS / frame.image.size) ** 0.5)
-    width, height = (max(1, round(side * scale)) for side in frame.camera.size)
-    return picture_of(frame, (width, height))
-
-
-def _flow(
-    first: np.ndarray, second: np.ndarray, start: np.ndarray, guess: np.ndarray, levels: int
-) -> tuple[np.ndarray, np.ndarray]:
-    moved, found, _ = cv2.calcOpticalFlowPyrLK(
-        first,
-        second,
-        start.astype(np.float32),
-        guess.astype(np.float32),
-        winSize=(13, 13),
-        maxLevel=levels,
-        criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 0.02),
-        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-    )
-    return np.nan_to_num(moved), found[:, 0] == 1

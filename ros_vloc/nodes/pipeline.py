@@ -188,6 +188,7 @@ class Pipeline:
                 self._publish(navigator, frame, result)
             self.tally.add(result, time.perf_counter() - started)
         self._display.frame(frame, result)
+        navigator.localizer.catch_up()
 
     def _publish(self, navigator: Navigator, frame: Frame, fix: Fix) -> None:
         estimator, tree, base = (
