@@ -6,7 +6,7 @@ DEVELOPING = $(VENV)/.developing
 # Tests and benchmarks keep their weights and engines apart from the user's own.
 CHECKED = VLOC_WEIGHTS=$(CURDIR)/.cache/weights VLOC_CACHE=$(abspath $(VENV))/engine-cache
 
-.PHONY: install demo test lint config bench scale stress endurance gpu-check
+.PHONY: install demo test lint config bench compare scale stress endurance gpu-check
 
 install: $(INSTALLED)
 
@@ -33,7 +33,7 @@ lint: $(DEVELOPING)
 config: $(INSTALLED)
 	$(RUN) -m tools.write_config
 
-bench scale stress endurance: $(DEVELOPING)
+bench compare scale stress endurance: $(DEVELOPING)
 	$(RUN) -m tools.test_assets
 	$(CHECKED) $(RUN) -m tools.$@ $(ARGS)
 

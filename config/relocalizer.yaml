@@ -22,6 +22,12 @@
     px4: false
     # The map's x is east and its y true north, so PX4 gets NED.
     north_aligned: false
+    # How keyframes are ranked for a frame. All but vlad need `vloc train`. One of: vlad, graph,
+    # graph-diverse, graph-blend, asmk, composed, spatial.
+    retrieval: "vlad"
+    # How the map's query network polishes a cold fix. It needs `vloc train`. One of: none, query-
+    # matching, query-alignment.
+    refinement: "none"
     # Treat each frame alone: no tracking, and no memory.
     cold: false
     # For ground robots: estimate x, y and heading only.

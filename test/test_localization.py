@@ -12,6 +12,7 @@ import pytest
 
 from ros_vloc import Camera, Fix, Frame, LocalizationSettings, Navigator, Reason
 from ros_vloc.evaluation import scenes
+from support import assert_close
 from tools import trials
 from tools.cases import CASES, HLOC, Score, frames_of, localizer_of, map_frames
 
@@ -91,6 +92,32 @@ def test_misleading_places_give_no_wrong_fix(name, tmp_path):
     )
     reasons = {result.reason for result in score.results if not isinstance(result, Fix)}
     assert score.wrong == 0 and reasons & {Reason.AMBIGUOUS, Reason.SCENE_CHANGED}
+
+
+@pytest.mark.parametrize(
+    ("case", "index", "name"),
+    [
+        ("lounge", 54, "focal length 20% short"),
+        ("desk", 28, "focal length 20% long"),
+        ("castle", 4, "motion blur, 25 px"),
+    ],
+)
+def test_frames_that_fit_a_wrong_pose_well_get_no_wrong_fix(case, index, name, case_map):
+    *_, frame = trials.applied(trials.DEGRADATIONS[name][0], frames_of(case)[: index + 1])
+    assert Score.of([frame], localizer_of(case_map(case)).cold).wrong == 0
+
+
+def test_at_camera_rate_no_frame_waits_for_a_refresh(room, room_map):
+    navigator = Navigator(localizer := localizer_of(room_map), LocalizationSettings())
+    frames, refreshes = scenes.film(room, trials.laps(900, 0.2)[:45], 30), 0
+    navigator.locate(next(frames))
+    localizer.stopwatch.take()
+    for frame in frames:
+        assert_close(navigator.locate(frame).map_from_camera, frame.map_from_camera, 0.05, 1)
+        assert list(localizer.stopwatch.take()) == ["tracking"]
+        localizer.catch_up()
+        refreshes += "verification" in localizer.stopwatch.take()
+    assert refreshes == 2
 
 
 def test_a_fisheye_localises_in_a_pinhole_s_map(room, room_map):

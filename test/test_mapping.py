@@ -112,3 +112,11 @@ def test_drift_and_a_jump_are_taken_out_by_loops(case_map, tmp_path):
         error_after_alignment(localizer_of(x), frames_of(case)) for x in (case_map(case), path)
     )
     assert mended < 1.5 * clean
+
+
+@pytest.mark.parametrize(("case", "metres"), [("lounge", 0.05), ("castle", 0.15)])
+def test_drift_that_the_images_cannot_fully_mend_still_gives_a_usable_map(
+    case, metres, data, tmp_path
+):
+    path = map_frames(drifted(frames_of(case, "map"), seed=1), tmp_path / "map.db", "superpoint")
+    assert error_after_alignment(localizer_of(path), frames_of(case)) < metres

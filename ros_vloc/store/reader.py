@@ -135,8 +135,9 @@ class MapFile:
             raise ValueError("a keyframe's landmark is missing")
         return Landmarks(ids, points, covariances, descriptors)
 
-    def _row(self, table: str, index: int) -> Any:
-        return self._database.execute(f"SELECT * FROM {table} WHERE id = ?", (index,)).fetchone()
+    def _row(self, table: str, index: int | np.integer) -> Any:
+        query = f"SELECT * FROM {table} WHERE id = ?"
+        return self._database.execute(query, (int(index),)).fetchone()
 
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
@@ -202,13 +203,11 @@ class Map(MapFile):
     def landmark_ids(self, index: int | np.integer) -> np.ndarray:
         """For each of a keyframe's keypoints, its landmark or -1."""
         with self._reading():
-            return schema.unpack_keypoints(self._row("keyframes", int(index))["keypoints"])[
-                "landmark"
-            ]
+            return schema.unpack_keypoints(self._row("keyframes", index)["keypoints"])["landmark"]
 
     def neighbours(self, index: int) -> np.ndarray:
         with self._reading():
-            neighbours = np.frombuffer(self._row("placements", int(index))["neighbours"], "<i4")
+            neighbours = np.frombuffer(self._row("placements", index)["neighbours"], "<i4")
             if np.any((neighbours < 0) | (neighbours >= len(self))):
                 raise ValueError("a keyframe's neighbour does not exist")
             return neighbours

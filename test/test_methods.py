@@ -1,0 +1,221 @@
+"""The papers' methods: training, choosing and comparing them."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import fields, replace
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import expit
+
+from ros_vloc import LocalizationSettings, Localizer, Map, Pose, VlocError
+from ros_vloc.evaluation.methods import CONTENDERS
+from ros_vloc.evaluation.records import shares_view
+from ros_vloc.features.views import observe
+from ros_vloc.geometry.camera import dehomogenise
+from ros_vloc.geometry.posed_views import PosedView, pose_from_views
+from ros_vloc.geometry.two_view import essential_matrix
+from ros_vloc.jobs.editing import Edit
+from ros_vloc.jobs.training import train_map
+from ros_vloc.localization import query_network
+from ros_vloc.localization.refinement import load_refiner
+from ros_vloc.retrieval import asmk, graph
+from ros_vloc.retrieval.choice import RETRIEVAL_PARTS, load_retriever
+from ros_vloc.retrieval.index import plain_index
+from ros_vloc.sources.encoding import record, write_bag
+from ros_vloc.store import schema
+from support import assert_close
+from tools.cases import Score, frames_of, method_of
+
+
+@pytest.fixture(scope="module")
+def trained(room_map, tmp_path_factory):
+    train_map(edit := Edit(room_map, tmp_path_factory.mktemp("trained") / "room.db"))
+    return Map(edit.target)
+
+
+@pytest.fixture(scope="module")
+def glances(queries):
+    return [observe(frame, 0.53, method_of("superpoint")).features for frame in queries]
+
+
+def localizer(place, **settings):
+    return Localizer(place, method_of("superpoint"), LocalizationSettings(**settings))
+
+
+def ranking(name, place, features, count):
+    return load_retriever(name, place, plain_index(place)).rank(features, count)[0]
+
+
+@pytest.mark.parametrize("name", RETRIEVAL_PARTS)
+def test_each_retrieval_finds_the_place(name, trained, queries, glances):
+    assert name in fields(LocalizationSettings)[0].metadata["choices"]
+    right = []
+    for frame, features in zip(queries, glances, strict=True):
+        ranked = ranking(name, trained, features, 1000)
+        assert sorted(ranked) == list(range(len(trained)))
+        right.append(shares_view(trained, ranked[0], frame.map_from_camera, frame.camera))
+    assert sum(right) >= 9
+    assert Score.of(queries[::4], localizer(trained, retrieval=name).cold).within(0.03, 1) == 3
+
+
+def test_diverse_and_composed_candidates_lie_further_apart(trained, glances):
+    def spread(name):
+        places = [trained.positions[ranking(name, trained, x, 4)] for x in glances]
+        return np.linalg.norm(np.std(places, axis=1), axis=1).mean()
+
+    assert spread("graph-diverse") > 1.2 * spread("graph")
+    assert spread("composed") > 1.2 * spread("asmk")
+
+
+def test_the_inverted_file_scores_as_the_kernel_does(trained, glances):
+    retriever = asmk.AsmkRetriever(trained)
+    book = retriever.codebook
+
+    def signs(features, count):
+        points, nearest = book.assign(features, count)
+        return {
+            word: np.where(
+                (points[(nearest == word).any(axis=1)] - book.words[word]).sum(axis=0) > 0, 1, -1
+            )
+            for word in np.unique(nearest)
+        }
+
+    query, scores = signs(glances[0], 3), retriever.scores(*book.assign(glances[0], 3))
+    for index in (0, 1, 30):
+        own = signs(trained[index].own_features(), 1)
+        kernel = sum(max(query[word] @ own[word] / 128, 0) ** 3 for word in query.keys() & own)
+        assert scores[index] == pytest.approx(kernel / np.sqrt(len(query) * len(own)), rel=0.01)
+
+
+def test_a_chain_is_covered_by_every_third_keyframe():
+    chain = sparse.csr_matrix(sparse.diags([1.0, 1, 1], [-1, 0, 1], (12, 12)))
+    assert graph.cover(chain) == [1, 4, 7, 10]
+
+
+def test_calibration_recovers_the_odds():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=20_000)
+    right = rng.random(len(scores)) < expit(3 * scores - 2)
+    assert graph.calibrate(scores, right) == pytest.approx([3, -2], abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_posed_views_give_the_pose_despite_a_false_one(seed):
+    rng = np.random.default_rng(seed)
+    camera, *poses = (Pose().moved(rng.normal(0, [0.5] * 3 + [0.1] * 3)) for _ in range(6))
+    views = []
+    for pose in poses:
+        points = rng.uniform((-2, -2, 4), (2, 2, 8), (60, 3))
+        rays = (
+            dehomogenise(p.apply_inverse(points)) + rng.normal(0, 2e-4, (60, 2))
+            for p in (pose, camera)
+        )
+        rough = camera.moved(rng.normal(0, [0.03] * 3 + [0.005] * 3))
+        views.append(PosedView(pose, essential_matrix(pose.inverse() @ rough), *rays))
+    views[0] = replace(views[0], pose=poses[0].moved(np.array([3, 0, 0, 0, 1, 0])))
+    assert_close(pose_from_views(views, 1e-3), camera, 0.01, 0.1)
+
+
+def test_the_query_network_predicts_descriptors_of_views_it_never_saw(case_map, tmp_path):
+    train_map(edit := Edit(case_map("lounge-far"), tmp_path / "map.db"), ["query-network"])
+    place = Map(edit.target)
+    network = query_network.QueryNetwork(place, query_network.PART.read(place))
+    cascade, gains = localizer(place).cascade, []
+    for frame in frames_of("lounge-far")[:15]:
+        attempt = cascade.of_sighting(cascade.observe(frame, 1.0), frame.camera)
+        if not attempt.objection:
+            landmarks = place.landmarks(attempt.best.inliers.landmark_ids)
+            seen = attempt.search.sighting.features.descriptors[attempt.best.inliers.keypoints]
+            predicted = network.describe(landmarks, attempt.best.pose, frame.camera.focal)
+            gains += [np.sum(seen * (predicted - landmarks.descriptors), axis=1).mean()]
+    assert len(gains) >= 10 and np.mean(gains) > 0.002
+    assert 1.5e6 < query_network.PART.size_in(place) < 2.5e6
+
+
+@pytest.mark.parametrize("name", ["query-matching", "query-alignment"])
+def test_each_refinement_pulls_a_displaced_pose_back(name, trained, queries):
+    frame, truth = queries[2], queries[2].map_from_camera
+    attempt = localizer(trained).cascade.locate(frame)
+    displaced = replace(attempt.best, pose=truth.moved(np.array([0.02, 0.02, 0.02, 0, 0, 0.012])))
+    best = load_refiner(name, trained, method_of("superpoint"))(frame, attempt.search, displaced)
+    assert_close(best.pose, truth, 0.02, 0.35)
+    fix = localizer(trained, refinement=name).cold(frame)
+    assert_close(fix.map_from_camera, truth, 0.02, 0.35)
+    assert fix.map_from_camera.distance_to(attempt.best.pose)[0] > 0
+
+
+def test_trained_parts_outlast_a_transform_but_no_change_of_keyframes(
+    small_map, small_bag, tmp_path, vloc
+):
+    def localize(path, status=0):
+        options = "--retrieval", "composed", "--refinement", "query-matching", "--cold"
+        return vloc(
+            "localize", path, small_bag, "-o", tmp_path / "poses.txt", *options, status=status
+        )
+
+    assert "run `vloc train" in localize(small_map, status=1)
+    vloc("train", small_map)
+    parts = json.loads(vloc("info", small_map, "--json"))["trained_parts"]
+    assert parts == ["asmk", "composed", "graph", "query-network"]
+    vloc("transform", small_map, "--pose", 50, 20, 90, "-o", tmp_path / "moved.db")
+    assert "12 of 12" in localize(small_map) and "12 of 12" in localize(tmp_path / "moved.db")
+    changes = {
+        "extend": [small_bag],
+        "merge": [small_map],
+        "remove": ["--region", 3, -9, -9, 5, 9, 0.5],
+    }
+    for name, arguments in changes.items():
+        assert "stale" in vloc(name, small_map, *arguments, "-o", tmp_path / f"{name}.db")
+        assert "run `vloc train" in localize(tmp_path / f"{name}.db", status=1)
+
+
+def test_training_changes_nothing_else(room_map, trained):
+    def contents(path):
+        with closing(sqlite3.connect(path)) as database:
+            return {line for line in database.iterdump() if "'trained/" not in line[:40]}
+
+    assert contents(room_map) == contents(trained.path)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda a: a[:-1], lambda a: a + 1000, lambda a: a.astype(float), lambda a: a[None]]
+)
+def test_a_damaged_part_is_named(damage, trained, tmp_path):
+    path, name = shutil.copy(trained.path, tmp_path), "trained/graph/members"
+    with closing(sqlite3.connect(path)) as database, database:
+        blob = schema.pack_array(damage(trained.arrays[name]))
+        database.execute("UPDATE arrays SET npy = ? WHERE name = ?", (blob, name))
+    with pytest.raises(VlocError, match=r"'graph' .* is damaged"):
+        localizer(Map(path), retrieval="graph")
+
+
+def test_compare_runs_every_method(trained, queries, tmp_path, vloc):
+    write_bag(tmp_path / "bag", record(replace(frame, read_depth=None) for frame in queries[:3]))
+    table = vloc("compare", trained.path, tmp_path / "bag", "-o", tmp_path)
+    entries = json.loads((tmp_path / "comparison.json").read_text())
+    assert list(entries) == list(CONTENDERS)
+    for name, entry in entries.items():
+        limit = {"nearest": 0.6, "relative": 0.2}.get(name.split("-")[0], 0.03)
+        assert entry["poses"] == 3 and entry["position_error_m"]["median"] < limit, name
+        assert entry["safe_to_drive_by"] == (limit == 0.03) and f"| {name} " in table
+
+
+def test_compare_trains_a_copy_and_says_what_it_cannot_run(small_map, small_bag, tmp_path, vloc):
+    before, out = small_map.read_bytes(), tmp_path / "out"
+    names = "asmk", "nearest-sift", "nearest-learned"
+    assert "nearest-learned was not run" in vloc(
+        "compare", small_map, small_bag, "-o", out, "--methods", *names
+    )
+    entries = json.loads((out / "comparison.json").read_text())
+    assert entries["asmk"]["recall"]["5cm_5deg"] == 1
+    # The frames that became keyframes find themselves.
+    assert entries["nearest-sift"]["recall"]["5cm_5deg"] == len(Map(small_map)) / 12
+    assert small_map.read_bytes() == before
+    assert sorted(file.name for file in out.iterdir()) == ["comparison.json", "comparison.md"]
+    assert "no method 'best'" in vloc(
+        "compare", small_map, small_bag, "-o", out, "--methods", "best", status=1
+    )
