@@ -42,6 +42,10 @@ def command(
     return parser
 
 
+def add_output(parser: argparse.ArgumentParser, name: str, text: str) -> None:
+    parser.add_argument("-o", "--output", type=path, required=True, metavar=name, help=text)
+
+
 def add_settings(
     parser: Any, *kinds: type[Settings], only: Collection[str] = (), omit: Collection[str] = ()
 ) -> None:

@@ -7,10 +7,10 @@ from argparse import Namespace
 from typing import Any
 
 from ros_vloc.cli.arguments import (
+    add_output,
     add_settings,
     add_source_options,
     command,
-    path,
     progress_bar,
     request_from,
     settings_from,
@@ -20,38 +20,17 @@ from ros_vloc.settings import EvaluationSettings, LocalizationSettings, RuntimeS
 
 def register(commands: Any) -> None:
     parser = command(commands, "localize", localize, "map", "source")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=path,
-        required=True,
-        metavar="POSES.txt",
-        help="The trajectory to write.",
-    )
+    add_output(parser, "POSES.txt", "The trajectory to write.")
     add_settings(parser, LocalizationSettings, RuntimeSettings)
     add_source_options(parser)
 
     parser = command(commands, "evaluate", evaluate, "map", "source")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=path,
-        required=True,
-        metavar="FOLDER",
-        help="Gets evaluation.json and report.html.",
-    )
+    add_output(parser, "FOLDER", "Gets evaluation.json and report.html.")
     add_settings(parser, EvaluationSettings, LocalizationSettings, RuntimeSettings, omit=("cold",))
     add_source_options(parser, poses="Where the ground truth comes from")
 
     parser = command(commands, "compare", compare, "map", "source")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=path,
-        required=True,
-        metavar="FOLDER",
-        help="Gets comparison.json and comparison.md.",
-    )
+    add_output(parser, "FOLDER", "Gets comparison.json and comparison.md.")
     parser.add_argument(
         "--methods",
         nargs="+",

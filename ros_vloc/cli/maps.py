@@ -107,9 +107,7 @@ def register(commands: Any) -> None:
     )
 
     parser = command(commands, "export", export, "map")
-    parser.add_argument(
-        "-o", "--output", type=path, required=True, help="A file, or for COLMAP a new folder."
-    )
+    arguments.add_output(parser, "OUTPUT", "A file, or for COLMAP a new folder.")
     parser.add_argument(
         "--format",
         type=str.lower,
