@@ -10,6 +10,7 @@ from ros_vloc.geometry.camera import Camera
 from ros_vloc.sources.calibration import calibration_from_info, looks_rectified, read_calibration
 from ros_vloc.sources.encoding import header, info_message, new
 from ros_vloc.sources.open import open_source
+from ros_vloc.sources.point_lists import read_point_pairs
 from ros_vloc.sources.pose_lists import read_poses
 from support.folders import calibration_text
 
@@ -174,3 +175,13 @@ def test_picture_lists_as_people_save_them(row, tmp_path):
     (tmp_path / "camera.yaml").write_text(calibration_text(CAMERA))
     (tmp_path / "rgb.txt").write_text(f"My pictures\ntime file\n{row}\n")
     assert [frame.stamp for frame in open_source(tmp_path)] == [1_500_000_000]
+
+
+def test_surveyed_points_may_have_labels_but_no_other_order(tmp_path):
+    path = tmp_path / "points.csv"
+    path.write_text("Survey\nid;Map X;Map Y;Map Z;x;y;z;note\n7;1,5;2;3;4;5;6;door\n")
+    assert np.ravel(read_point_pairs(path)).tolist() == [1.5, 2, 3, 4, 5, 6]
+    for header in ("Z,Y,X,z,y,x", "new_x,new_y,new_z,map_x,map_y,map_z"):
+        path.write_text(f"{header}\n1,2,3,4,5,6\n")
+        with pytest.raises(VlocError, match="must be in the order"):
+            read_point_pairs(path)

@@ -22,9 +22,9 @@ from ros_vloc.mapping.extension import settled_keyframes
 from ros_vloc.mapping.merging import align
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.progress import Progress, silent
+from ros_vloc.sources.point_lists import read_point_pairs
 from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import Source
-from ros_vloc.sources.tables import read_table
 from ros_vloc.store.reader import Map, MapFile
 from ros_vloc.store.writer import MapWriter
 
@@ -125,14 +125,7 @@ def fit_to_trajectory(path: Path, trajectory_file: Path) -> Pose:
 
 def fit_to_points(points_file: Path) -> Pose:
     """From rows of x y z in the map, then x y z of the same point in the new frame."""
-    table = read_table(points_file)
-    if odd := [row for row in table.rows if len(row.cells) != 6]:
-        raise table.error(
-            odd[0], "expected six values: x y z in the map, and x y z in the new frame"
-        )
-    here, there = np.hsplit(
-        np.array([[float(table.number(row, i)) for i in range(6)] for row in table.rows]), 2
-    )
+    here, there = read_point_pairs(points_file)
     if len(here) < 3 or np.linalg.svd(here - here.mean(axis=0), compute_uv=False)[1] < 0.1:
         raise VlocError(f"{points_file} needs three points that are not in a line")
     fitted = fit_points(there, here)
