@@ -181,7 +181,7 @@ def test_surveyed_points_may_have_labels_but_no_other_order(tmp_path):
     path = tmp_path / "points.csv"
     path.write_text("Survey\nid;Map X;Map Y;Map Z;x;y;z;note\n7;1,5;2;3;4;5;6;door\n")
     assert np.ravel(read_point_pairs(path)).tolist() == [1.5, 2, 3, 4, 5, 6]
-    for header in ("Z,Y,X,z,y,x", "new_x,new_y,new_z,map_x,map_y,map_z"):
-        path.write_text(f"{header}\n1,2,3,4,5,6\n")
+    for names in ("Z,Y,X,z,y,x", "new_x,new_y,new_z,map_x,map_y,map_z"):
+        path.write_text(f"{names}\n1,2,3,4,5,6\n")
         with pytest.raises(VlocError, match="must be in the order"):
             read_point_pairs(path)
