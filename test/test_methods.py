@@ -212,8 +212,7 @@ def test_compare_trains_a_copy_and_says_what_it_cannot_run(small_map, small_bag,
     )
     entries = json.loads((out / "comparison.json").read_text())
     assert entries["asmk"]["recall"]["5cm_5deg"] == 1
-    # The frames that became keyframes find themselves.
-    assert entries["nearest-sift"]["recall"]["5cm_5deg"] == len(Map(small_map)) / 12
+    assert entries["nearest-sift"]["recall"]["5cm_5deg"] == 1  # each frame is a keyframe
     assert small_map.read_bytes() == before
     assert sorted(file.name for file in out.iterdir()) == ["comparison.json", "comparison.md"]
     assert "no method 'best'" in vloc(

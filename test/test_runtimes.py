@@ -24,11 +24,13 @@ from support.fake_tensorrt import FakeDevice, cpu_session, fake_tensorrt
 from tools.cases import CASES, HLOC, Score, frames_of
 from tools.test_assets import WEIGHTS
 
-NETWORKS = ("superpoint", "superglue", "aliked", "lightglue")
+NETWORKS = ("superpoint", "superglue", "aliked", "lightglue", "field")
 PICTURE = dead_leaves(160, 128, seed=5)
 
 
 def graph_of(network):
+    if network == "field":
+        return load_method("superpoint", TorchRuntime("cpu")).field.graph(160, 128)
     method = load_method(NETWORKS[NETWORKS.index(network) // 2 * 2], TorchRuntime("cpu"))
     return method.match.graph() if "glue" in network else method.extract.graph(320, 256)
 

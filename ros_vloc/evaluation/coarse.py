@@ -93,10 +93,9 @@ class Guesser:
 
             def inliers(index: int) -> int:
                 own = sighting_of(index)
-                return len(
-                    _verified(
-                        own, sighting, _nearest(own.features, sighting.features, 0, SIFT_RATIO)
-                    )[1]
+                pairs = _nearest(own.features, sighting.features, 0, SIFT_RATIO)
+                return max(
+                    len(_verified(own, sighting, pairs)[1]), _on_one_plane(own, sighting, pairs)
                 )
 
             return self._nearest_keyframe(ranked, inliers)
@@ -132,3 +131,13 @@ def _verified(
     return essential, pairs[:0] if essential is None else pairs[
         epipolar_errors(essential, *rays) < threshold
     ]
+
+
+def _on_one_plane(first: Sighting, second: Sighting, pairs: np.ndarray) -> int:
+    """How many pairs one homography fits. Two views from one spot have no essential matrix."""
+    if len(pairs) < 8:
+        return 0
+    pixels = second.pixels[pairs[:, 1]], first.pixels[pairs[:, 0]]
+    return int(
+        np.count_nonzero(cv2.findHomography(*pixels, cv2.RANSAC, INLIER_PIXELS, maxIters=200)[1])
+    )
