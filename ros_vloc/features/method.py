@@ -24,6 +24,8 @@ class Kind:
     #: The extractor's and the matcher's.
     networks: tuple[Definition, ...] = ()
     survives_turning: bool = False
+    #: With no pose and fewer nearest-neighbour matches than this, the learned matcher finds none either.
+    hopeful_matches: int = 0
     #: The network that gives descriptors everywhere, for those features that have one.
     field: Definition | None = None
 
@@ -45,6 +47,7 @@ KINDS = {
                 Definition("SuperPoint", weights.SUPERPOINT, threshold=0.002, quantisable=True),
                 Definition("SuperGlue", weights.SUPERGLUE, threshold=0.2),
             ),
+            hopeful_matches=16,
             field=Definition("SuperPointField", weights.SUPERPOINT, threshold=0, quantisable=True),
         ),
         Kind(

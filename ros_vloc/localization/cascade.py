@@ -21,14 +21,12 @@ from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
 #: The first look is at about this many pixels, but at no less than half the map's scale.
-GLANCE_PIXELS = 85_000
+GLANCE_PIXELS = 320 * 240
 MIN_KEYPOINTS = 20
 #: A pose with this much support needs no more looking for,
 SURE_SUPPORT = 30
 #: and one with a smaller sigma than this needs no more pixels.
 PRECISE_METRES = 0.025
-#: With no pose and fewer matches than this with any keyframe, a learned matcher finds none either.
-HOPEFUL_MATCHES = 16
 #: Objections that more matches may lift, as opposed to evidence against the pose.
 STARVED = (Reason.UNKNOWN_PLACE, Reason.WEAK, Reason.BUNCHED, Reason.IMPRECISE)
 
@@ -106,7 +104,8 @@ class Cascade:
                 camera, attempt, self._searcher.search(closer(), attempt.search.turn)
             )
         hopeful = (
-            attempt.support >= CHANCE_SUPPORT or attempt.search.most_matches() >= HOPEFUL_MATCHES
+            attempt.support >= CHANCE_SUPPORT
+            or attempt.search.most_matches() >= self._method.kind.hopeful_matches
         )
         if not _settled(attempt) and hopeful:
             attempt = self._learned(camera, attempt)

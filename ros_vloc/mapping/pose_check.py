@@ -78,9 +78,11 @@ def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
     if given < NOISE_DEGREES:
         return
     few = pairs[:: -(-len(pairs) // 25)]
-    cause, pose_of = min(_corrections(scene), key=lambda entry: error(entry[1], few))
+    cause, pose_of = min(
+        _corrections(scene, given >= SKEW_DEGREES), key=lambda entry: error(entry[1], few)
+    )
     corrected = error(pose_of)
-    if corrected > BETTER * given or (cause.startswith("a clock") and given < SKEW_DEGREES):
+    if corrected > BETTER * given:
         if given < MAX_DEGREES:
             return
         cause = (
@@ -92,10 +94,10 @@ def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
     )
 
 
-def _corrections(scene: Scene) -> Iterator[tuple[str, Callable[[int], Pose]]]:
+def _corrections(scene: Scene, clock: bool) -> Iterator[tuple[str, Callable[[int], Pose]]]:
     for cause, undo in _MISTAKES.items():
         yield cause, lambda index, undo=undo: undo(scene.given[index])  # type: ignore[misc]
-    for offset in (*CLOCK_OFFSETS, *-CLOCK_OFFSETS):
+    for offset in (*CLOCK_OFFSETS, *-CLOCK_OFFSETS) if clock else ():
         cause = f"a clock offset; the images fit the poses {abs(offset):.2g} s {'later' if offset > 0 else 'earlier'}"
         yield cause, _shifted_in_time(scene, offset).__getitem__
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import signal
 import sys
@@ -74,6 +75,7 @@ def run(name: str, create: Callable[[], Any], linger: float = 0.0) -> None:
     sys.setswitchinterval(0.001)
     try:
         node = create()
+        gc.freeze()  # or each full collection would stall a frame to walk all that start-up made
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         try:
