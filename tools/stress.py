@@ -56,11 +56,14 @@ def commonest_reason(scores: list[Score]) -> str:
     return ", ".join(name for name, _ in reasons.most_common(2))
 
 
-def stranger_rows(localizers: dict[str, Localizer]) -> Iterator[tuple[list[object], bool]]:
+def stranger_rows(
+    localizers: dict[str, Localizer], every: int
+) -> Iterator[tuple[list[object], bool]]:
     by_case = {case: strangers(case) for case in localizers}
     for kind in by_case["desk"]:
         scores = [
-            Score.of(by_case[case][kind], localizer.cold) for case, localizer in localizers.items()
+            Score.of(by_case[case][kind][::every], localizer.cold)
+            for case, localizer in localizers.items()
         ]
         fixes = sum(score.fixes for score in scores)
         yield (
@@ -70,52 +73,20 @@ def stranger_rows(localizers: dict[str, Localizer]) -> Iterator[tuple[list[objec
 
 
 def degraded_rows(
-    localizers: dict[str, Localizer], clean: dict[str, Score]
+    localizers: dict[str, Localizer], clean: dict[str, Score], every: int
 ) -> Iterator[tuple[list[object], bool | None]]:
-    recall = sum(score.within(0.25) for score in clean.values())
-    yield (
-        [
-            "clean",
-            *(score.within(0.25) for score in clean.values()),
-            "100%",
-            sum(s.wrong for s in clean.values()),
-        ],
-        (
-            clean["lounge-far"].within(0.25) >= 41
-            and not any(score.wrong for score in clean.values())
-        ),
-    )
-    for name, (change, needed) in trials.DEGRADATIONS.items():
+    right, wrong = [s.within(0.25) for s in clean.values()], sum(s.wrong for s in clean.values())
+    yield ["clean", *right, "100%", wrong], clean["lounge-far"].within(0.25) >= 41 and not wrong
+    recall = sum(np.all(s.errors[::every] <= (0.25, 5), axis=1).sum() for s in clean.values())
+    pasted = {"a third of the image moved sideways": (trials.part_moved, 0)}
+    for name, (change, needed) in (trials.DEGRADATIONS | pasted).items():
         scores = [
-            Score.of(trials.applied(change, frames_of(case)), localizer.cold)
+            Score.of(trials.applied(change, frames_of(case)[::every]), localizer.cold)
             for case, localizer in localizers.items()
         ]
-        kept, wrong = (
-            sum(score.within(0.25) for score in scores) / recall,
-            sum(score.wrong for score in scores),
-        )
-        yield (
-            [name, *(score.within(0.25) for score in scores), f"{kept:.0%}", wrong],
-            kept >= needed and not wrong,
-        )
-    # No target: where the moved part holds all the mapped texture in view, one frame cannot tell.
-    scores = [
-        Score.of(trials.applied(trials.part_moved, frames_of(case)), localizer.cold)
-        for case, localizer in localizers.items()
-    ]
-    kept, wrong = (
-        sum(score.within(0.25) for score in scores) / recall,
-        sum(score.wrong for score in scores),
-    )
-    yield (
-        [
-            "a third of the image pasted over another sixth",
-            *(score.within(0.25) for score in scores),
-            f"{kept:.0%}",
-            wrong,
-        ],
-        None,
-    )
+        right, wrong = [s.within(0.25) for s in scores], sum(s.wrong for s in scores)
+        kept = sum(right) / recall
+        yield [name, *right, f"{kept:.0%}", wrong], kept >= needed and not wrong
 
 
 def rendered_score(stage: trials.Stage, folder: Path, features: str) -> Score:
@@ -131,6 +102,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", default="superpoint")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--every", type=int, default=1, help="thin the frames of each trial")
     options, table = parser.parse_args(), Table()
     isolate()
     with tempfile.TemporaryDirectory() as name:
@@ -146,14 +118,14 @@ def main() -> int:
         }
         if "strangers" in options.only:
             table.start("frames that must get no fix", "trials", "fixes", "commonest refusals")
-            table.rows(stranger_rows(localizers))
+            table.rows(stranger_rows(localizers, options.every))
         if "degraded" in options.only:
             table.start("frames within 25 cm and 5° under", *CASES, "recall kept", "wrong")
-            table.rows(degraded_rows(localizers, clean))
+            table.rows(degraded_rows(localizers, clean, options.every))
         if "rendered" in options.only:
             table.start("rendered place", "frames", "within 25 cm", "wrong", "commonest refusals")
             for title, stage in trials.MISLEADING_PLACES.items():
-                score = rendered_score(stage(100), folder, features)
+                score = rendered_score(stage(100 // options.every), folder, features)
                 table.row(
                     [
                         title,
