@@ -86,7 +86,8 @@ class Cascade:
             return attempt
         with self._stopwatch("refinement"):
             best = self._refiner(frame, attempt.search, attempt.best)
-            return self._judge.improved(frame.camera, attempt, best) or attempt
+            better = self._judge.improved(frame.camera, attempt, best)
+        return better if better and not better.objection else attempt
 
     def of_sighting(
         self, sighting: Sighting, camera: Camera, closer: Callable[[], Sighting] | None = None
