@@ -147,9 +147,10 @@ def test_a_fisheye_localises_in_a_pinhole_s_map(room, room_map):
 def test_the_covariance_holds_the_truth_of_camera_and_base(room, room_map):
     frames = list(scenes.film(room, trials.laps(120, 0.3)))
     score = Score.of(frames, localizer_of(room_map).cold)
-    assert score.fixes == 120 and 0.88 <= score.coverage < 1 and score.sigma_over_error < 3
+    assert score.fixes >= 117 and 0.88 <= score.coverage < 1 and score.sigma_over_error < 3
     long_arm = scenes.on_floor(8, 0, 0) @ scenes.BASE_FROM_CAMERA
-    for fix, frame, surprise in zip(score.results, frames, score.surprises, strict=True):
+    fixed = [pair for pair in zip(score.results, frames, strict=True) if isinstance(pair[0], Fix)]
+    for (fix, frame), surprise in zip(fixed, score.surprises, strict=True):
         base, covariance = fix.of_base(long_arm)
         step = base.step_to(frame.map_from_camera @ long_arm.inverse())
         assert step @ np.linalg.solve(covariance, step) == pytest.approx(surprise, rel=0.1)

@@ -17,8 +17,10 @@ MIN_SUPPORT = 24
 MIN_WORTH = 18
 #: The matches' spread, as a share of the image's longer side.
 MIN_SPREAD = 0.06
-#: A fix is refused beyond these sigmas, which keep half a metre and ten degrees far out in the tail.
-MAX_SIGMA_METRES, MAX_SIGMA_DEGREES = 0.15, 1.4
+#: A fix is refused beyond these sigmas of its matches, which keep half a metre and ten degrees
+#: five sigmas out, and beyond this one with the map's errors added.
+MAX_SIGMA_METRES, MAX_SIGMA_DEGREES = 0.1, 1.4
+MAX_TOTAL_METRES = 0.15
 #: A focal length is doubted when the image would change it by a significant share between these.
 MIN_FOCAL_ERROR, MAX_FOCAL_ERROR = 0.06, 0.25
 #: How far an unproven focal length may have moved the pose.
@@ -48,8 +50,12 @@ def objection_to(
         return Reason.WEAK
     if spread(pixels) < MIN_SPREAD * max(camera.size):
         return Reason.BUNCHED
-    metres, degrees = largest_sigmas(covariance)[0], largest_sigmas(measured)[1]
-    if not (metres < MAX_SIGMA_METRES and degrees < MAX_SIGMA_DEGREES):
+    metres, degrees = largest_sigmas(measured)
+    if not (
+        metres < MAX_SIGMA_METRES
+        and degrees < MAX_SIGMA_DEGREES
+        and largest_sigmas(covariance)[0] < MAX_TOTAL_METRES
+    ):
         return Reason.IMPRECISE
     return None if _focal_holds(place, hypothesis, camera) else Reason.CALIBRATION
 
