@@ -100,6 +100,8 @@ def test_misleading_places_give_no_wrong_fix(name, tmp_path):
         ("lounge", 54, "focal length 20% short"),
         ("desk", 28, "focal length 20% long"),
         ("castle", 4, "motion blur, 25 px"),
+        ("desk", 55, "a third of the image moved left"),
+        ("lounge", 24, "a third of the image moved left"),
     ],
 )
 def test_frames_that_fit_a_wrong_pose_well_get_no_wrong_fix(case, index, name, case_map):

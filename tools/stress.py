@@ -78,8 +78,7 @@ def degraded_rows(
     right, wrong = [s.within(0.25) for s in clean.values()], sum(s.wrong for s in clean.values())
     yield ["clean", *right, "100%", wrong], clean["lounge-far"].within(0.25) >= 41 and not wrong
     recall = sum(np.all(s.errors[::every] <= (0.25, 5), axis=1).sum() for s in clean.values())
-    pasted = {"a third of the image moved sideways": (trials.part_moved, 0)}
-    for name, (change, needed) in (trials.DEGRADATIONS | pasted).items():
+    for name, (change, needed) in trials.DEGRADATIONS.items():
         scores = [
             Score.of(trials.applied(change, frames_of(case)[::every]), localizer.cold)
             for case, localizer in localizers.items()

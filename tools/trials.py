@@ -62,16 +62,18 @@ def corner_only(frame: Frame, rng: np.random.Generator) -> Frame:
     return with_image(frame, image)
 
 
-def part_moved(frame: Frame, rng: np.random.Generator) -> Frame:
-    """The middle third of the picture, shifted sideways as a large object would be."""
-    height, width = frame.image.shape
-    rows, shift = slice(height // 6, 5 * height // 6), int(rng.choice([-1, 1])) * (width // 4)
-    image = frame.image.copy()
-    image[rows, width // 4 : 3 * width // 4] = 90
-    image[rows, width // 4 + shift : 3 * width // 4 + shift] = frame.image[
-        rows, width // 4 : 3 * width // 4
-    ]
-    return with_image(frame, image)
+def part_moved(side: int) -> Change:
+    """The middle third of the picture, shifted left (-1) or right (1) as a large object would be."""
+
+    def change(frame: Frame, _: np.random.Generator) -> Frame:
+        height, width = frame.image.shape
+        rows, shift = slice(height // 6, 5 * height // 6), side * (width // 4)
+        left, right, image = width // 4, 3 * width // 4, frame.image.copy()
+        image[rows, left:right] = 90
+        image[rows, left + shift : right + shift] = frame.image[rows, left:right]
+        return with_image(frame, image)
+
+    return change
 
 
 def miscalibrated(factor: float) -> Change:
@@ -174,6 +176,8 @@ DEGRADATIONS: dict[str, tuple[Change, float]] = {
     "a lens a fifth narrower": (narrowed(0.8), 0.7),
     "half the resolution": (rescaled(0.5), 0.7),
     "twice the resolution": (rescaled(2), 0.7),
+    "a third of the image moved left": (part_moved(-1), 0),
+    "a third of the image moved right": (part_moved(1), 0),
 }
 
 

@@ -24,6 +24,7 @@ from ros_vloc.localization.searcher import Searcher
 from ros_vloc.localization.verification import (
     CHANCE_SUPPORT,
     is_the_map_s_lens,
+    may_be_one_object,
     objection_to,
     spread,
 )
@@ -145,6 +146,8 @@ class Judge:
             rivalry = _rivalry(best, support, backing, pixels)
             if not (rivalry is Reason.AMBIGUOUS and expected and not expected.allows(rival.pose)):
                 objection = rivalry or objection
+        if not (objection or expected) and may_be_one_object(pixels, best.inliers.keypoints):
+            objection = Reason.BUNCHED
         if not (objection or is_the_map_s_lens(self._map, best, camera)):
             objection = Reason.CALIBRATION if _fits_another_focal(search, best) else None
         if not objection and self._background_disagrees(search, best):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import cv2
 import numpy as np
 
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import Sighting
 from ros_vloc.localization.hypothesis import Hypothesis
 from ros_vloc.localization.search import Search
+from ros_vloc.localization.verification import outline
 from ros_vloc.retrieval.choice import load_retriever
 from ros_vloc.retrieval.index import Retriever, plain_index
 from ros_vloc.stopwatch import Stopwatch
@@ -39,8 +39,8 @@ class Searcher:
     def outside(self, search: Search, best: Hypothesis) -> Search | None:
         """A search of what lies beyond the outline of a pose's inliers, if much does."""
         pixels = search.upright.pixels
-        outline = cv2.convexHull(pixels[best.inliers.keypoints].astype(np.float32))[:, 0]
-        edges, offsets = np.roll(outline, -1, axis=0) - outline, pixels[:, None] - outline
+        corners = outline(pixels[best.inliers.keypoints])
+        edges, offsets = np.roll(corners, -1, axis=0) - corners, pixels[:, None] - corners
         beyond = np.any(
             edges[:, 0] * offsets[..., 1] - edges[:, 1] * offsets[..., 0] < -1e-3, axis=1
         )

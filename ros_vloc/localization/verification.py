@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from ros_vloc.geometry.camera import Camera
@@ -17,6 +18,8 @@ MIN_SUPPORT = 24
 MIN_WORTH = 18
 #: The matches' spread, as a share of the image's longer side.
 MIN_SPREAD = 0.06
+#: With no prior, inliers within less than this share of the textured area may be one moved object.
+MIN_COVER = 0.2
 #: A fix is refused beyond these sigmas of its matches, which keep half a metre and ten degrees
 #: five sigmas out, and beyond this one with the map's errors added.
 MAX_SIGMA_METRES, MAX_SIGMA_DEGREES = 0.1, 1.4
@@ -31,6 +34,15 @@ UNDERSTATEMENT = 2.0
 def spread(pixels: np.ndarray) -> float:
     """The geometric mean of the points' sigmas along their two axes."""
     return float(max(np.linalg.det(np.cov(pixels.T)), 0) ** 0.25) if len(pixels) > 2 else 0.0
+
+
+def outline(pixels: np.ndarray) -> np.ndarray:
+    return np.asarray(cv2.convexHull(pixels.astype(np.float32))[:, 0])
+
+
+def may_be_one_object(pixels: np.ndarray, inliers: np.ndarray) -> bool:
+    """Of all a frame's keypoints, and the rows of those that fit its pose."""
+    return cv2.contourArea(outline(pixels[inliers])) < MIN_COVER * cv2.contourArea(outline(pixels))
 
 
 def objection_to(
