@@ -47,6 +47,16 @@ def test_landmarks_lie_on_the_scene_and_good_poses_stay_put(room, room_map):
     assert np.median(np.abs(depths / room.render(placed.camera, placed.pose)[1][y, x] - 1)) < 0.01
 
 
+def test_working_in_small_batches_gives_the_same_map(small_lap, small_map, tmp_path, monkeypatch):
+    monkeypatch.setattr("ros_vloc.mapping.tracks.BATCH", 500)
+    whole = Map(small_map)
+    batched = Map(map_frames(small_lap, tmp_path / "batched.db", "sift", depth=False))
+    assert whole.landmark_count > 500
+    assert batched.landmark_count == pytest.approx(whole.landmark_count, rel=0.01)
+    assert batched.quality.pixel_sigma == pytest.approx(whole.quality.pixel_sigma, rel=0.01)
+    assert np.abs(batched.positions - whole.positions).max() < 1e-4
+
+
 def test_a_map_in_utm_coordinates_is_as_accurate(small_lap, tmp_path):
     utm = scenes.on_floor(691_000, 5_334_000, 1)
     frames = [replace(frame, map_from_camera=utm @ frame.map_from_camera) for frame in small_lap]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -30,43 +31,59 @@ def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: Iterable[int
     How far to trust the keypoints and the given poses is estimated along the way, so good poses
     stay where they are and rough ones are put right.
     """
-    poses, tracks, pixel_sigma = start.poses, start.tracks, start.pixel_sigma
-    if not len(tracks.points) or scene.anchored.all():
+    if not len(start.tracks.points) or scene.anchored.all():
         return start
-    owners = scene.owners[tracks.keypoints]
+    state = start
+    for _ in iterations:
+        state = _stepped(scene, state, prior)
+    return state
+
+
+def _stepped(scene: Scene, state: Adjusted, prior: Prior) -> Adjusted:
+    size = 6 * len(scene)
+    information, gradient = sparse.bsr_matrix((size, size), blocksize=(6, 6)), np.zeros(size)
+    for matrix, vector in state.tracks.in_batches(partial(_normal_equations, scene, state)):
+        information, gradient = information + matrix, gradient + vector
+    steps = solve_with_prior(
+        scene, state.poses, information * IMAGE_WEIGHT, gradient * IMAGE_WEIGHT, prior
+    )
+    poses = state.poses.moved(steps)
+
+    def following(part: Tracks) -> tuple[np.ndarray, np.ndarray]:
+        residuals = Residuals(scene, state.poses, part, state.pixel_sigma)
+        errors, of_point = residuals.weighted()
+        own_steps = steps[scene.owners[part.keypoints]]
+        errors += np.einsum("nij,nj->ni", residuals.of_pose(of_point), own_steps)
+        part = refine_points(scene, poses, part.stepped(errors, of_point), iterations=1)
+        return part.points, _keypoint_errors(scene, poses, part)
+
+    points, errors = map(np.concatenate, zip(*state.tracks.in_batches(following), strict=True))
+    # 1.177 is the median of a 2-D normal's size.
+    pixel_sigma = max(MIN_PIXEL_SIGMA, float(np.median(errors)) / 1.177)
+    return Adjusted(poses, state.tracks.with_points(points), pixel_sigma)
+
+
+def _normal_equations(
+    scene: Scene, state: Adjusted, part: Tracks
+) -> tuple[sparse.bsr_matrix, np.ndarray]:
+    """What these landmarks say of the keyframes' steps."""
+    owners = scene.owners[part.keypoints]
     by_keyframe = sparse.csr_matrix(
         (np.ones(len(owners)), (owners, np.arange(len(owners)))), (len(scene), len(owners))
     )
-    layout = owners, np.append(tracks.starts, len(owners))
-    shape = 3 * len(tracks.points), 6 * len(scene)
-    for _ in iterations:
-        residuals = Residuals(scene, poses, tracks, pixel_sigma)
-        errors, of_point = residuals.weighted()
-        of_pose = residuals.of_pose(of_point)
-        covariances, point_gradients = point_system(tracks, errors, of_point)
-        blocks = of_point.transpose(0, 2, 1) @ of_pose
-        coupling = sparse.bsr_matrix((blocks, *layout), shape=shape)
-        solved = sparse.bsr_matrix((covariances[tracks.landmarks] @ blocks, *layout), shape=shape)
-        own = by_keyframe @ (of_pose.transpose(0, 2, 1) @ of_pose).reshape(-1, 36)
-        information = (
-            block_rows(own.reshape(-1, 6, 6), np.arange(len(scene)), len(scene))
-            - coupling.T @ solved
-        )
-        gradient = (by_keyframe @ np.einsum("nij,ni->nj", of_pose, errors)).ravel()
-        gradient -= solved.T @ point_gradients.ravel()
-
-        steps = solve_with_prior(
-            scene, poses, information * IMAGE_WEIGHT, gradient * IMAGE_WEIGHT, prior
-        )
-        shifts = np.einsum("nij,nj->ni", covariances, point_gradients) + (
-            solved @ steps.ravel()
-        ).reshape(-1, 3)
-        poses = poses.moved(steps)
-        tracks = refine_points(
-            scene, poses, tracks.with_points(tracks.points - shifts), iterations=1
-        )
-        pixel_sigma = _pixel_sigma(scene, poses, tracks)
-    return Adjusted(poses, tracks, pixel_sigma)
+    layout = owners, np.append(part.starts, len(owners))
+    shape = 3 * len(part.points), 6 * len(scene)
+    residuals = Residuals(scene, state.poses, part, state.pixel_sigma)
+    errors, of_point = residuals.weighted()
+    of_pose = residuals.of_pose(of_point)
+    covariances, point_gradients = point_system(part, errors, of_point)
+    blocks = of_point.transpose(0, 2, 1) @ of_pose
+    coupling = sparse.bsr_matrix((blocks, *layout), shape=shape)
+    solved = sparse.bsr_matrix((covariances[part.landmarks] @ blocks, *layout), shape=shape)
+    own = by_keyframe @ (of_pose.transpose(0, 2, 1) @ of_pose).reshape(-1, 36)
+    diagonal = block_rows(own.reshape(-1, 6, 6), np.arange(len(scene)), len(scene))
+    gradient = (by_keyframe @ np.einsum("nij,ni->nj", of_pose, errors)).ravel()
+    return diagonal - coupling.T @ solved, gradient - solved.T @ point_gradients.ravel()
 
 
 def solve_with_prior(
@@ -96,9 +113,8 @@ def solve_with_prior(
     return steps.reshape(-1, 6)
 
 
-def _pixel_sigma(scene: Scene, poses: Poses, tracks: Tracks) -> float:
+def _keypoint_errors(scene: Scene, poses: Poses, tracks: Tracks) -> np.ndarray:
+    """In pixels, made up for the three of its observations' errors that each landmark absorbs."""
     counts = tracks.sum(np.ones(len(tracks.keypoints)))[tracks.landmarks]
-    errors = Residuals(scene, poses, tracks, 1.0).ray_errors
-    # A landmark absorbs three of its observations' errors; 1.177 is the median of a 2-D normal's size.
     spare = np.maximum(1 - 1.5 / counts, 0.25)
-    return max(MIN_PIXEL_SIGMA, float(np.median(errors / np.sqrt(spare))) / 1.177)
+    return np.asarray(Residuals(scene, poses, tracks, 1.0).ray_errors / np.sqrt(spare))

@@ -73,7 +73,7 @@ def match_guided(scene: Scene, poses: Poses, first: int, second: int, least: flo
     plausible = (depths(relative, *pair).min(axis=1) > 0) | (
         parallax(relative.rotation, *pair) < 0.01
     )
-    matches = matches[plausible] + scene.starts[[first, second]]
+    matches = (matches[plausible] + scene.starts[[first, second]]).astype(np.int32)
     return Pair(first, second, matches) if len(matches) >= MIN_PAIR_MATCHES // 2 else None
 
 

@@ -24,7 +24,7 @@ from ros_vloc.mapping.pose_check import (
 )
 from ros_vloc.mapping.priors import PLACE_SIGMAS, Prior
 from ros_vloc.mapping.scene import Keyframes, Poses, Scene
-from ros_vloc.mapping.tracks import Residuals
+from ros_vloc.mapping.tracks import Residuals, Tracks
 from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
 from ros_vloc.parallel import in_parallel
 from ros_vloc.progress import Progress, silent
@@ -101,7 +101,8 @@ def _reconstruct(scene: Scene, kind: Kind, progress: Progress) -> Structure:
     )
     state = adjusted(state.poses, pairs, FINE_PIXELS, state.pixel_sigma, 3)
 
-    tracks = from_depth(scene, state.poses, prune(scene, state.poses, state.tracks, FINE_PIXELS))
+    pruned = state.tracks.in_batches(partial(prune, scene, state.poses, pixels=FINE_PIXELS))
+    tracks = from_depth(scene, state.poses, Tracks.joined(pruned))
     check_landmarks(scene, tracks, bool(pairs))
     return Structure(
         [state.poses[index] for index in range(len(scene))],
@@ -139,5 +140,6 @@ def _quality(scene: Scene, state: Adjusted, prior: Prior, loops: int) -> Quality
 
 
 def _typical_depth(scene: Scene, state: Adjusted) -> float:
-    depths = Residuals(scene, state.poses, state.tracks, 1.0).local[:, 2]
+    parts = state.tracks.in_batches(lambda part: Residuals(scene, state.poses, part, 1.0))
+    depths = np.concatenate([part.local[:, 2].copy() for part in parts])
     return float(np.median(depths)) if len(depths) else 1.0

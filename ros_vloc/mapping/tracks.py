@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +13,17 @@ from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pnp import ROBUST_SCALE, ray_jacobians
 from ros_vloc.geometry.pose import skew
 from ros_vloc.mapping.scene import Poses, Scene
+from ros_vloc.parallel import in_parallel
+
+R = TypeVar("R")
+#: Observations or matches worked on at once. Each takes about 1 kB while it is.
+BATCH = 30_000
+
+
+def batches(groups: np.ndarray) -> Iterator[slice]:
+    """Slices of these sorted labels that split no group; one empty slice if there are none."""
+    cuts = np.unique([0, *np.searchsorted(groups, groups[::BATCH])])
+    return map(slice, cuts, [*cuts[1:], len(groups)])
 
 
 @dataclass(frozen=True)
@@ -31,20 +44,36 @@ class Tracks:
     def with_points(self, points: np.ndarray) -> Tracks:
         return Tracks(points, self.keypoints, self.landmarks)
 
-    def keep(self, observations: np.ndarray) -> Tracks:
+    def stepped(self, errors: np.ndarray, of_point: np.ndarray) -> Tracks:
+        """With each point moved by one Gauss-Newton step on these weighted errors."""
+        covariances, gradients = point_system(self, errors, of_point)
+        return self.with_points(self.points - np.einsum("nij,nj->ni", covariances, gradients))
+
+    def keep(self, observations: np.ndarray | slice) -> Tracks:
         survivors, landmarks = np.unique(self.landmarks[observations], return_inverse=True)
         return Tracks(self.points[survivors], self.keypoints[observations], landmarks)
 
-    def joined(self, other: Tracks) -> Tracks:
+    @staticmethod
+    def joined(parts: Iterable[Tracks]) -> Tracks:
+        parts = [Tracks(np.empty((0, 3)), np.empty(0, int), np.empty(0, int)), *parts]
+        firsts = np.cumsum([0, *(len(part.points) for part in parts[:-1])])
         return Tracks(
-            np.concatenate([self.points, other.points]),
-            np.concatenate([self.keypoints, other.keypoints]),
-            np.concatenate([self.landmarks, other.landmarks + len(self.points)]),
+            np.concatenate([part.points for part in parts]),
+            np.concatenate([part.keypoints for part in parts]),
+            np.concatenate([p.landmarks + first for p, first in zip(parts, firsts, strict=True)]),
         )
+
+    def in_batches(self, work: Callable[[Tracks], R]) -> Iterator[R]:
+        """The work done on some of the landmarks at a time, in order, so that its memory is bounded."""
+        return in_parallel(lambda rows: work(self.keep(rows)), batches(self.landmarks))
 
     def covariances(self, scene: Scene, poses: Poses, pixel_sigma: float) -> np.ndarray:
         """Each landmark's, with the poses held still."""
-        return point_system(self, *Residuals(scene, poses, self, pixel_sigma).weighted())[0]
+
+        def of_part(part: Tracks) -> np.ndarray:
+            return point_system(part, *Residuals(scene, poses, part, pixel_sigma).weighted())[0]
+
+        return np.concatenate([*self.in_batches(of_part)])
 
     def landmark_of(self, scene: Scene) -> np.ndarray:
         """For each keypoint in the scene, its landmark or -1."""

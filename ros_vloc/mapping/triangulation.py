@@ -12,7 +12,8 @@ from ros_vloc.features.nearest import best_of_each
 from ros_vloc.geometry.camera import homogeneous
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
-from ros_vloc.mapping.tracks import Residuals, Tracks, point_system
+from ros_vloc.mapping.tracks import Residuals, Tracks, batches, point_system
+from ros_vloc.parallel import in_parallel
 
 HYPOTHESES = 3
 ROUNDS = 5
@@ -22,16 +23,16 @@ MAX_RELATIVE_SIGMA = 0.25
 
 def triangulate(scene: Scene, poses: Poses, pairs: Sequence[Pair], pixels: float) -> Tracks:
     """Landmarks whose keypoints are all within `pixels` of where they should be."""
-    matches = np.concatenate([np.empty((0, 2), int), *(pair.matches for pair in pairs)])
+    matches = np.concatenate([np.empty((0, 2), np.int32), *(pair.matches for pair in pairs)])
     matches = matches[_agree_on_depth(scene, poses, matches, pixels)]
-    tracks = Tracks(np.empty((0, 3)), np.empty(0, int), np.empty(0, int))
-    # One false match joins two landmarks' tracks; the loser gets its turn in the next round.
-    for _ in range(ROUNDS):
-        matches = matches[(tracks.landmark_of(scene)[matches] < 0).all(axis=1)]
-        if len(matches):
-            found = _consensus(scene, poses, matches, pixels)
-            tracks = tracks.joined(prune(scene, poses, refine_points(scene, poses, found), pixels))
-    return tracks
+    sets = _connected_sets(matches, len(scene.rays))[1][matches[:, 0]]
+    order = np.argsort(sets, kind="stable")
+    return Tracks.joined(
+        in_parallel(
+            lambda rows: _landmarks_of(scene, poses, matches[np.sort(order[rows])], pixels),
+            batches(sets[order]),
+        )
+    )
 
 
 def from_depth(scene: Scene, poses: Poses, tracks: Tracks) -> Tracks:
@@ -41,15 +42,12 @@ def from_depth(scene: Scene, poses: Poses, tracks: Tracks) -> Tracks:
         poses.positions[scene.owners[lone]]
         + _directions(scene, poses, lone) * scene.depths[lone, None]
     )
-    return tracks.joined(Tracks(points, lone, np.arange(len(lone))))
+    return Tracks.joined([tracks, Tracks(points, lone, np.arange(len(lone)))])
 
 
 def refine_points(scene: Scene, poses: Poses, tracks: Tracks, iterations: int = 3) -> Tracks:
     for _ in range(iterations):
-        covariances, gradients = point_system(
-            tracks, *Residuals(scene, poses, tracks, 1.0).weighted()
-        )
-        tracks = tracks.with_points(tracks.points - np.einsum("nij,nj->ni", covariances, gradients))
+        tracks = tracks.stepped(*Residuals(scene, poses, tracks, 1.0).weighted())
     return tracks
 
 
@@ -64,6 +62,23 @@ def prune(scene: Scene, poses: Poses, tracks: Tracks, pixels: float) -> Tracks:
     return tracks.keep((sharp & (counts >= 2))[tracks.landmarks])
 
 
+def _landmarks_of(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -> Tracks:
+    rounds: list[Tracks] = []
+    # One false match joins two landmarks' tracks; the loser gets its turn in the next round.
+    while len(matches) and len(rounds) < ROUNDS:
+        found = refine_points(scene, poses, _consensus(scene, poses, matches, pixels))
+        rounds.append(prune(scene, poses, found, pixels))
+        matches = matches[~np.isin(matches, rounds[-1].keypoints).any(axis=1)]
+    return Tracks.joined(rounds)
+
+
+def _connected_sets(edges: np.ndarray, nodes: int) -> tuple[int, np.ndarray]:
+    """How many there are, and each node's."""
+    graph = sparse.coo_matrix((np.ones(len(edges), bool), edges.T), (nodes, nodes))
+    count, labels = connected_components(graph, directed=False)
+    return count, labels
+
+
 def _directions(scene: Scene, poses: Poses, keypoints: np.ndarray) -> np.ndarray:
     rotations = poses.rotations[scene.owners[keypoints]]
     return np.asarray(np.einsum("nij,nj->ni", rotations, homogeneous(scene.rays[keypoints])))
@@ -76,30 +91,35 @@ def _agree_on_depth(scene: Scene, poses: Poses, matches: np.ndarray, pixels: flo
     """
     if not len(matches):
         return np.zeros(0, bool)
-    own, partner = np.concatenate([matches, matches[:, ::-1]]).T
-    directions = _directions(scene, poses, np.arange(len(scene.rays)))
-    bearings = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    ends, agrees = matches.ravel(), np.empty(matches.size, bool)
+    order = np.argsort(ends)
+    for rows in (order[batch] for batch in batches(ends[order])):
+        agrees[rows] = _near_median_depth(scene, poses, ends[rows], ends[rows ^ 1], pixels)
+    return np.asarray(agrees.reshape(-1, 2).all(axis=1))
+
+
+def _near_median_depth(
+    scene: Scene, poses: Poses, own: np.ndarray, partner: np.ndarray, pixels: float
+) -> np.ndarray:
+    bearings = _directions(scene, poses, partner)
+    bearings /= np.linalg.norm(bearings, axis=1, keepdims=True)
     baselines = poses.positions[scene.owners[partner]] - poses.positions[scene.owners[own]]
     # Seen from the partner, the own ray's point is off by `turn - inverse_depth * lever`.
-    turn, lever = (
-        np.cross(directions[own], bearings[partner]),
-        np.cross(baselines, bearings[partner]),
-    )
+    turn, lever = np.cross(_directions(scene, poses, own), bearings), np.cross(baselines, bearings)
     leverage = np.einsum("ij,ij->i", lever, lever) + 1e-18
     inverse_depths = np.einsum("ij,ij->i", turn, lever) / leverage
     tolerance = pixels * scene.pixel_sizes[partner] / np.sqrt(leverage)
 
     # Each keypoint's median, in which a short baseline has little say.
+    own = own - own.min()
     order = np.lexsort((inverse_depths, own))
     say = np.minimum(np.abs(inverse_depths) / tolerance, 10) + 1e-3
     running = np.cumsum(say[order])
     ends = np.cumsum(totals := np.bincount(own, say))
     middles = np.minimum(np.searchsorted(running, ends - totals / 2), len(order) - 1)
     chosen = order[middles[own]]
-    agrees = np.abs(inverse_depths - inverse_depths[chosen]) < np.hypot(
-        tolerance, tolerance[chosen]
-    )
-    return np.asarray(agrees.reshape(2, -1).all(axis=0))
+    gaps = np.abs(inverse_depths - inverse_depths[chosen])
+    return np.asarray(gaps < np.hypot(tolerance, tolerance[chosen]))
 
 
 def _intersections(
@@ -120,16 +140,15 @@ def _intersections(
 def _consensus(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -> Tracks:
     """For each connected set of keypoints, the point that most of them agree with."""
     keypoints, edges = np.unique(matches, return_inverse=True)
-    first, second = edges.reshape(-1, 2).T
-    graph = sparse.coo_matrix((np.ones(len(first), bool), (first, second)), (len(keypoints),) * 2)
-    count, labels = connected_components(graph, directed=False)
+    edges = edges.reshape(-1, 2)
+    count, labels = _connected_sets(edges, len(keypoints))
     order = np.argsort(labels, kind="stable")
     tracks = Tracks(np.zeros((count, 3)), keypoints[order], labels[order])
 
     candidates, trust = _intersections(scene, poses, matches)
     rng, best = np.random.default_rng(0), np.full(count, -1.0)
     for _ in range(HYPOTHESES):
-        points = candidates[best_of_each(labels[first], trust * rng.random(len(trust)))]
+        points = candidates[best_of_each(labels[edges[:, 0]], trust * rng.random(len(trust)))]
         errors = Residuals(scene, poses, tracks.with_points(points), 1.0).ray_errors
         support = tracks.sum(np.maximum(0, 1 - (errors / (2 * pixels)) ** 2))
         tracks = tracks.with_points(np.where((support > best)[:, None], points, tracks.points))

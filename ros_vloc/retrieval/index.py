@@ -33,8 +33,9 @@ def top(scores: np.ndarray, count: int) -> np.ndarray:
 def sample_descriptors(features: Callable[[int], Features], count: int) -> np.ndarray:
     """The strongest descriptors of images spread through a map, to learn words from."""
     chosen = range(0, count, -(-count // SAMPLE_IMAGES))
+    # Copies, since a slice would keep all its image's descriptors in memory.
     return np.concatenate(
-        [features(index).descriptors[: SAMPLE_SIZE // len(chosen)] for index in chosen]
+        [features(index).descriptors[: SAMPLE_SIZE // len(chosen)].copy() for index in chosen]
     )
 
 
