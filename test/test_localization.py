@@ -79,6 +79,16 @@ def test_degraded_frames_get_a_right_fix_or_none(name, case_map):
     assert score.wrong == 0 and score.within(0.25) >= needed * len(frames)
 
 
+@pytest.mark.parametrize("quarters", [1, 2])
+def test_aliked_localises_and_tracks_a_rolled_camera(quarters, case_map):
+    localizer = localizer_of(case_map("lounge", "aliked"))
+    frames = list(trials.applied(trials.rolled(quarters), frames_of("lounge")[3::15]))
+    score = Score.of(frames, localizer.cold)
+    assert score.wrong == 0 and score.within(0.25) >= 3
+    near = localizer.locate(frames[1], Expectation(frames[1].map_from_camera, 0.3, 10))
+    assert near.stage == "near"
+
+
 @pytest.mark.parametrize(
     "name", ["a 2 m cabinet moved by 0.9 m", "two rooms alike but for a poster"]
 )

@@ -24,6 +24,8 @@ class Kind:
     #: The extractor's and the matcher's.
     networks: tuple[Definition, ...] = ()
     survives_turning: bool = False
+    #: Whether steering is too rough to match by, so that the picture itself must be turned.
+    steers_poorly: bool = False
     #: With no pose and fewer nearest-neighbour matches than this, the learned matcher finds none either.
     hopeful_matches: int = 0
     #: The network that gives descriptors everywhere, for those features that have one.
@@ -59,6 +61,7 @@ KINDS = {
                 Definition("Aliked", weights.ALIKED, threshold=0.1),
                 Definition("LightGlue", weights.LIGHTGLUE, threshold=0.1),
             ),
+            steers_poorly=True,
         ),
         Kind("sift", descriptor_length=128, stride=1, least_similarity=0.7, survives_turning=True),
     )

@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import math
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features, unit
-from ros_vloc.features.views import Sighting
+from ros_vloc.features.views import Sighting, moved, rotation, warped
 from ros_vloc.output import atomic_write
 from ros_vloc.runtime.graph import cache_folder
 
@@ -41,7 +39,7 @@ class Steering:
         )
         if not file.exists():
             log.info("learning how %s descriptors turn; this is done once", method.kind.name)
-            maps = _fit(method, [_MIRROR, *map(_rotation, self.turns)])
+            maps = _fit(method, [_MIRROR, *map(rotation, self.turns)])
             with atomic_write(file) as scratch:
                 np.save(scratch, maps)
         self._mirror, *turns = np.load(file, allow_pickle=False)
@@ -49,7 +47,7 @@ class Steering:
 
     def turned(self, sighting: Sighting, degrees: int) -> Sighting:
         """As if the camera were rolled. The rays stay, so a pose found with them is the real one."""
-        features = _steered(sighting.features, _rotation(degrees), self._turns[degrees])
+        features = _steered(sighting.features, rotation(degrees), self._turns[degrees])
         size = features.size[::-1] if degrees % 180 == 90 else features.size
         pixels = features.pixels + np.subtract(size, features.size).astype(np.float32) / 2
         return replace(sighting, features=replace(features, pixels=pixels, size=size))
@@ -59,24 +57,9 @@ class Steering:
         return replace(sighting, features=features, rays=sighting.rays @ _MIRROR)
 
 
-def _rotation(degrees: float) -> np.ndarray:
-    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    return np.array([[cosine, -sine], [sine, cosine]])
-
-
-def _about_centre(linear: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    centre = np.subtract(size, 1) / 2
-    return np.asarray(np.c_[linear, centre - linear @ centre], np.float32)
-
-
-def _moved(features: Features, linear: np.ndarray) -> np.ndarray:
-    affine = _about_centre(linear, features.size)
-    return np.asarray(features.pixels @ affine[:, :2].T + affine[:, 2])
-
-
 def _steered(features: Features, linear: np.ndarray, steerer: np.ndarray) -> Features:
     return replace(
-        features, pixels=_moved(features, linear), descriptors=unit(features.descriptors @ steerer)
+        features, pixels=moved(features, linear), descriptors=unit(features.descriptors @ steerer)
     )
 
 
@@ -88,11 +71,8 @@ def _fit(method: Method, changes: list[np.ndarray]) -> np.ndarray:
         picture = dead_leaves(*size, seed)
         before = method.extract(picture)
         for index, linear in enumerate(changes):
-            warp = _about_centre(linear, size)
-            after = method.extract(
-                cv2.warpAffine(picture, warp, size, borderMode=cv2.BORDER_REFLECT)
-            )
-            distances, partners = cKDTree(after.pixels).query(_moved(before, linear))
+            after = method.extract(warped(picture, linear))
+            distances, partners = cKDTree(after.pixels).query(moved(before, linear))
             same = before.descriptors[distances < 2]
             squares[index] += same.T @ same
             products[index] += same.T @ after.descriptors[partners[distances < 2]]

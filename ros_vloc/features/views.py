@@ -29,6 +29,8 @@ class Sighting:
     rays: np.ndarray
     #: How far each ray moves for one of the scaled picture's pixels.
     pixel_sizes: np.ndarray
+    #: Degrees that the picture was turned by before the extractor saw it.
+    turn: int = 0
 
     @staticmethod
     def of(features: Features, camera: Camera) -> Sighting:
@@ -46,9 +48,8 @@ class Sighting:
         return len(self.rays)
 
     def __getitem__(self, rows: np.ndarray) -> Sighting:
-        return Sighting(
-            self.features[rows], self.pixels[rows], self.rays[rows], self.pixel_sizes[rows]
-        )
+        arrays = self.pixels[rows], self.rays[rows], self.pixel_sizes[rows]
+        return Sighting(self.features[rows], *arrays, self.turn)
 
 
 def full_scale(camera: Camera) -> float:
@@ -65,16 +66,38 @@ def picture_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
     return brighten(resize(frame.image, size))
 
 
-def observe(frame: Frame, scale: float, method: Method) -> Sighting:
-    features = method.extract(
-        picture_of(frame, scaled_size(frame.camera, scale, method.kind.stride))
-    )
-    pixels = (features.pixels + 0.5) * np.divide(frame.camera.size, features.size) - 0.5
+def observe(frame: Frame, scale: float, method: Method, turn: int = 0) -> Sighting:
+    picture = picture_of(frame, scaled_size(frame.camera, scale, method.kind.stride))
+    features = method.extract(warped(picture, rotation(turn)) if turn else picture)
+    pixels = moved(features, rotation(-turn)) if turn else features.pixels
+    pixels = (pixels + 0.5) * np.divide(frame.camera.size, features.size) - 0.5
     rays = frame.camera.rays(pixels)
     usable = unmasked(frame, pixels, margin=MASK_MARGIN / scale) & np.isfinite(rays[:, 0])
     if not usable.all():
         features, pixels, rays = features[usable], pixels[usable], rays[usable]
-    return Sighting(features, pixels, rays, frame.camera.pixel_sizes(rays) / scale)
+    return Sighting(features, pixels, rays, frame.camera.pixel_sizes(rays) / scale, turn)
+
+
+def rotation(degrees: float) -> np.ndarray:
+    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return np.array([[cosine, -sine], [sine, cosine]])
+
+
+def warped(picture: np.ndarray, linear: np.ndarray) -> np.ndarray:
+    """About its centre. It keeps its size, and so its engine, at the cost of what falls outside."""
+    size = picture.shape[1], picture.shape[0]
+    return cv2.warpAffine(picture, _about_centre(linear, size), size, borderMode=cv2.BORDER_REFLECT)
+
+
+def moved(features: Features, linear: np.ndarray) -> np.ndarray:
+    """Where the keypoints are once their picture is warped."""
+    affine = _about_centre(linear, features.size)
+    return np.asarray(features.pixels @ affine[:, :2].T + affine[:, 2])
+
+
+def _about_centre(linear: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    centre = np.subtract(size, 1) / 2
+    return np.asarray(np.c_[linear, centre - linear @ centre], np.float32)
 
 
 def unmasked(frame: Frame, pixels: np.ndarray, margin: float) -> np.ndarray:

@@ -15,6 +15,7 @@ from ros_vloc.geometry.frame import Frame
 from ros_vloc.localization.judge import Attempt, Judge
 from ros_vloc.localization.refinement import Refiner
 from ros_vloc.localization.result import Reason
+from ros_vloc.localization.search import MIN_MATCHES, Search
 from ros_vloc.localization.searcher import Searcher
 from ros_vloc.localization.verification import CHANCE_SUPPORT
 from ros_vloc.stopwatch import Stopwatch
@@ -29,6 +30,8 @@ SURE_SUPPORT = 30
 PRECISE_METRES = 0.025
 #: Objections that more matches may lift, as opposed to evidence against the pose.
 STARVED = (Reason.UNKNOWN_PLACE, Reason.WEAK, Reason.BUNCHED, Reason.IMPRECISE)
+#: Another look at the same frame, at a roll in degrees.
+Look = Callable[[int], Search]
 
 
 def scales_for(camera: Camera, map_focal: float) -> tuple[float, float]:
@@ -75,13 +78,14 @@ class Cascade:
     def locate(self, frame: Frame, glanced: Sighting | None = None) -> Attempt | None:
         """None if the frame has too few features to try with. `glanced` saves taking a glance."""
         glance, full = self.scales(frame.camera)
-        closer = partial(self.observe, frame, full) if full > glance else None
-        attempt = self.of_sighting(glanced or self.observe(frame, glance), frame.camera, closer)
+        closer = partial(self._search, frame, full) if full > glance else None
+        again = partial(self._search, frame, glance) if self._method.kind.steers_poorly else None
+        sighting = glanced or self.observe(frame, glance)
+        attempt = self.of_sighting(sighting, frame.camera, closer, again)
         if self._refiner is None or attempt is None or attempt.objection:
             return attempt
         if closer and attempt.stage == "glance":
-            finer = self._searcher.search(closer(), attempt.search.turn)
-            attempt = self._judge.polished(frame.camera, attempt, finer)
+            attempt = self._judge.polished(frame.camera, attempt, closer(attempt.search.turn))
         if attempt.objection or attempt.best is None:
             return attempt
         with self._stopwatch("refinement"):
@@ -90,20 +94,27 @@ class Cascade:
         return better if better and not better.objection else attempt
 
     def of_sighting(
-        self, sighting: Sighting, camera: Camera, closer: Callable[[], Sighting] | None = None
+        self,
+        sighting: Sighting,
+        camera: Camera,
+        closer: Look | None = None,
+        again: Look | None = None,
     ) -> Attempt | None:
         if len(sighting) < MIN_KEYPOINTS:
             return None
         attempt = self._judge.attempt(camera, self._searcher.search(sighting), "glance")
+        if again and attempt.support < CHANCE_SUPPORT:
+            quarters = (again(sighting.turn + turn) for turn in (90, 180, 270))
+            search = max(quarters, key=Search.promise)
+            if search.promise() > max(attempt.search.promise(), MIN_MATCHES):
+                attempt = _better(attempt, self._judge.attempt(camera, search, "glance"))
         if attempt.support < SURE_SUPPORT and (turned := self._searcher.turned(attempt.search)):
             attempt = _better(attempt, self._judge.attempt(camera, turned, "glance"))
         if closer and not _settled(attempt):
-            search = self._searcher.search(closer(), attempt.search.turn)
+            search = closer(attempt.search.turn)
             attempt = _better(attempt, self._judge.attempt(camera, search, "full"))
         elif closer and not attempt.objection and attempt.sigma > PRECISE_METRES:
-            attempt = self._judge.polished(
-                camera, attempt, self._searcher.search(closer(), attempt.search.turn)
-            )
+            attempt = self._judge.polished(camera, attempt, closer(attempt.search.turn))
         hopeful = (
             attempt.support >= CHANCE_SUPPORT
             or attempt.search.most_matches() >= self._method.kind.hopeful_matches
@@ -114,9 +125,13 @@ class Cascade:
             attempt = self._learned(camera, attempt)
         return attempt
 
-    def observe(self, frame: Frame, scale: float) -> Sighting:
+    def observe(self, frame: Frame, scale: float, turn: int = 0) -> Sighting:
+        """The picture is turned only if steering its descriptors afterwards would not do."""
         with self._stopwatch("extraction"):
-            return observe(frame, scale, self._method)
+            return observe(frame, scale, self._method, turn * self._method.kind.steers_poorly)
+
+    def _search(self, frame: Frame, scale: float, turn: int) -> Search:
+        return self._searcher.search(self.observe(frame, scale, turn), turn)
 
     def _learned(self, camera: Camera, attempt: Attempt) -> Attempt:
         if self._method.match is None:

@@ -26,10 +26,13 @@ class Searcher:
         self._chosen = load_retriever(retrieval, place, self._plain)
 
     def search(
-        self, sighting: Sighting, turn: int = 0, retriever: Retriever | None = None
+        self, sighting: Sighting, turn: int | None = None, retriever: Retriever | None = None
     ) -> Search:
+        """At a roll of `turn` degrees; by default, that at which the sighting was found."""
+        turn = sighting.turn if turn is None else turn % 360
         with self._stopwatch("retrieval"):
-            steered = self._steering.turned(sighting, turn) if turn else sighting
+            further = (turn - sighting.turn) % 360
+            steered = self._steering.turned(sighting, further) if further else sighting
             plain, chosen = retriever or self._plain, retriever or self._chosen
             return Search(self._map, plain, chosen, steered, sighting, turn)
 
@@ -52,7 +55,8 @@ class Searcher:
 
     def turned(self, upright: Search) -> Search | None:
         """The search at another roll, if one promises more: the camera may be on its side."""
-        searches = [self.search(upright.upright, turn) for turn in self._steering.turns]
+        found = upright.upright
+        searches = [self.search(found, found.turn + turn) for turn in self._steering.turns]
         likeliest = sorted(searches, key=lambda search: -search.scores[0])[:2]
         best = max([upright, *likeliest], key=Search.promise)
         return None if best is upright else best

@@ -40,12 +40,12 @@ class NearLook:
 
     def steps(self, frame: Frame, expected: Expectation) -> Iterator[Attempt | None]:
         """None after each step but the last."""
-        sighting = self.cascade.observe(frame, self.cascade.scales(frame.camera)[0])
+        nearby = self.neighbourhoods.around(expected.map_from_camera, frame.camera)
+        turn = 0 if self.place.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
+        sighting = self.cascade.observe(frame, self.cascade.scales(frame.camera)[0], turn)
         yield None
         if len(sighting) < MIN_KEYPOINTS:
             return
-        nearby = self.neighbourhoods.around(expected.map_from_camera, frame.camera)
-        turn = 0 if self.place.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
         search = self.searcher.search(sighting, turn, nearby)
         with self.stopwatch("matching and solving"):
             best = search.best(near=expected)
