@@ -12,6 +12,7 @@ import pytest
 
 from ros_vloc import Camera, Fix, Frame, LocalizationSettings, Navigator, Reason
 from ros_vloc.evaluation import scenes
+from ros_vloc.localization.nearby import Expectation
 from support import assert_close
 from tools import trials
 from tools.cases import CASES, HLOC, Score, frames_of, localizer_of, map_frames
