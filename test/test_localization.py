@@ -73,6 +73,12 @@ def test_strangers_get_no_fix(case, case_map):
     assert Score.of(frames, localizer_of(case_map(case)).cold).fixes == 0
 
 
+def test_aliked_refuses_a_mirrored_symmetric_courtyard(case_map):
+    frames = trials.applied(trials.mirrored(1), frames_of("castle", "map")[5:6])
+    (result,) = Score.of(frames, localizer_of(case_map("castle", "aliked")).cold).results
+    assert result.reason is Reason.MIRRORED
+
+
 @pytest.mark.parametrize("name", trials.DEGRADATIONS)
 def test_degraded_frames_get_a_right_fix_or_none(name, case_map):
     (change, needed), frames = trials.DEGRADATIONS[name], frames_of("lounge")[3::8]

@@ -17,7 +17,7 @@ from scipy.spatial import cKDTree
 from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features, unit
-from ros_vloc.features.views import Sighting, moved, rotation, warped
+from ros_vloc.features.views import MIRROR, Sighting, moved, rotation, warped
 from ros_vloc.output import atomic_write
 from ros_vloc.runtime.graph import cache_folder
 
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 TURNS = (45, 90, 135, 180, 225, 270, 315)
 PICTURE_SIDE = 448
 PICTURES = 16
-_MIRROR = np.diag([-1.0, 1.0])
 
 
 class Steering:
@@ -39,7 +38,7 @@ class Steering:
         )
         if not file.exists():
             log.info("learning how %s descriptors turn; this is done once", method.kind.name)
-            maps = _fit(method, [_MIRROR, *map(rotation, self.turns)])
+            maps = _fit(method, [MIRROR, *map(rotation, self.turns)])
             with atomic_write(file) as scratch:
                 np.save(scratch, maps)
         self._mirror, *turns = np.load(file, allow_pickle=False)
@@ -53,8 +52,8 @@ class Steering:
         return replace(sighting, features=replace(features, pixels=pixels, size=size))
 
     def mirrored(self, sighting: Sighting) -> Sighting:
-        features = _steered(sighting.features, _MIRROR, self._mirror)
-        return replace(sighting, features=features, rays=sighting.rays @ _MIRROR)
+        features = _steered(sighting.features, MIRROR, self._mirror)
+        return replace(sighting, features=features, rays=sighting.rays @ MIRROR)
 
 
 def _steered(features: Features, linear: np.ndarray, steerer: np.ndarray) -> Features:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -16,6 +18,7 @@ from ros_vloc.geometry.frame import Frame
 MAX_PIXELS = 1024 * 768
 MIN_SIDE = 64
 MASK_MARGIN = 4
+MIRROR = np.diag([-1.0, 1.0])
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Sighting:
     pixel_sizes: np.ndarray
     #: Degrees that the picture was turned by before the extractor saw it.
     turn: int = 0
+    #: Extracts from the same picture mirrored, for features that steer poorly.
+    in_a_mirror: Callable[[], Sighting] | None = None
 
     @staticmethod
     def of(features: Features, camera: Camera) -> Sighting:
@@ -66,16 +71,27 @@ def picture_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
     return brighten(resize(frame.image, size))
 
 
-def observe(frame: Frame, scale: float, method: Method, turn: int = 0) -> Sighting:
+def observe(
+    frame: Frame, scale: float, method: Method, turn: int = 0, mirrored: bool = False
+) -> Sighting:
     picture = picture_of(frame, scaled_size(frame.camera, scale, method.kind.stride))
-    features = method.extract(warped(picture, rotation(turn)) if turn else picture)
-    pixels = moved(features, rotation(-turn)) if turn else features.pixels
+    flip = MIRROR if mirrored else np.eye(2)
+    if turn or mirrored:
+        features = method.extract(warped(picture, flip @ rotation(turn)))
+        pixels = moved(features, rotation(-turn) @ flip)
+    else:
+        features = method.extract(picture)
+        pixels = features.pixels
     pixels = (pixels + 0.5) * np.divide(frame.camera.size, features.size) - 0.5
     rays = frame.camera.rays(pixels)
     usable = unmasked(frame, pixels, margin=MASK_MARGIN / scale) & np.isfinite(rays[:, 0])
     if not usable.all():
         features, pixels, rays = features[usable], pixels[usable], rays[usable]
-    return Sighting(features, pixels, rays, frame.camera.pixel_sizes(rays) / scale, turn)
+    again = partial(observe, frame, scale, method, turn, not mirrored)
+    sizes = frame.camera.pixel_sizes(rays) / scale
+    return Sighting(
+        features, pixels, rays @ flip, sizes, turn, again if method.kind.steers_poorly else None
+    )
 
 
 def rotation(degrees: float) -> np.ndarray:

@@ -15,6 +15,8 @@ from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
 MUCH_OUTSIDE = 0.3
+#: Poor steering that finds this share of the plain matches earns the mirrored picture an extraction.
+MIRROR_HINT = 0.15
 
 
 class Searcher:
@@ -37,7 +39,11 @@ class Searcher:
             return Search(self._map, plain, chosen, steered, sighting, turn)
 
     def mirrored(self, search: Search) -> Search:
-        return self.search(self._steering.mirrored(search.upright), retriever=self._plain)
+        mirror = self.search(self._steering.mirrored(search.upright), retriever=self._plain)
+        again = search.upright.in_a_mirror
+        if again and mirror.promise() >= MIRROR_HINT * search.promise():
+            return self.search(again(), retriever=self._plain)
+        return mirror
 
     def outside(self, search: Search, best: Hypothesis) -> Search | None:
         """A search of what lies beyond the outline of a pose's inliers, if much does."""
