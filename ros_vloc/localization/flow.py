@@ -12,7 +12,7 @@ from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.localization import uncertainty
-from ros_vloc.localization.hypothesis import propose
+from ros_vloc.localization.hypothesis import fitting, propose
 from ros_vloc.localization.judge import Attempt
 from ros_vloc.localization.matches import Matches
 from ros_vloc.localization.result import Evidence, Fix
@@ -29,6 +29,8 @@ REFRESH_SHARE = 0.35
 MAX_AGE = SECOND
 #: A point that comes back further than this from where it set out was not really followed.
 ROUND_TRIP_PIXELS = 1.0
+#: Near misses are followed on. If only inliers were, the track would come to bear out its own error.
+FOLLOWED_SIGMAS = 6.0
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,16 @@ def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Trac
     found &= np.isfinite(rays[:, 0]) & unmasked(frame, pixels, margin=4)
     found &= np.linalg.norm(back - start, axis=1) < ROUND_TRIP_PIXELS
 
-    seen = replace(track.matches.seen, rays=rays)
-    best = propose(replace(track.matches, keypoints=np.arange(len(rays)), seen=seen)[found], 100)
+    # However sharp the keypoints were, flow is no sharper than its own picture.
+    sigmas = np.maximum(track.matches.seen.sigmas, stretch[0] / camera.focal)
+    seen = replace(track.matches.seen, rays=rays, sigmas=sigmas)
+    arrived = replace(track.matches, keypoints=np.arange(len(rays)), seen=seen)[found]
+    best = propose(arrived, 100)
     # Flow that breaks up into several motions is not to be trusted, whichever is the largest.
-    if best is None or len(best) < 0.6 * np.count_nonzero(found):
+    if best is None or len(best) < 0.6 * len(arrived):
         return None
-    pixels = pixels[best.inliers.keypoints]
+    kept = fitting(arrived, best.pose, FOLLOWED_SIGMAS)
+    kept_pixels, pixels = pixels[kept.keypoints], pixels[best.inliers.keypoints]
     measured = uncertainty.of_matches(best)
     covariance = measured + uncertainty.of_map(place, best)
     if objection_to(place, best, measured, covariance, len(best), pixels, camera):
@@ -113,7 +119,7 @@ def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Trac
         tuple(best.keyframes),
     )
     followed = replace(
-        track, frame=frame, picture=picture, pose=best.pose, matches=best.inliers, pixels=pixels
+        track, frame=frame, picture=picture, pose=best.pose, matches=kept, pixels=kept_pixels
     )
     return followed, Fix(best.pose, covariance, len(best), "tracked", evidence)
 
