@@ -13,6 +13,8 @@ from ros_vloc.geometry.pose import Pose, exp_rotation, skew
 #: The scale, in sigmas, of the Cauchy loss.
 ROBUST_SCALE = 1.5
 MIN_POINTS = 6
+#: The median length, in sigmas, of a normal error in two dimensions.
+MEDIAN_ERROR = 1.177
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ros_vloc.geometry.pnp import MIN_POINTS, Reprojection, ransac_pose
+from ros_vloc.geometry.pnp import MEDIAN_ERROR, MIN_POINTS, Reprojection, ransac_pose
 from ros_vloc.geometry.pose import Pose, exp_rotation
 from ros_vloc.localization.matches import Matches
 
@@ -39,8 +39,8 @@ class Hypothesis:
 
     @cached_property
     def noise(self) -> float:
-        """The errors' real sigma over their assumed one; 1.177 is the median size of a 2-D normal."""
-        return float(np.median(self.errors)) / 1.177
+        """The errors' real sigma over their assumed one."""
+        return float(np.median(self.errors)) / MEDIAN_ERROR
 
     @cached_property
     def keyframes(self) -> list[int]:

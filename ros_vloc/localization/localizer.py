@@ -84,7 +84,7 @@ class Localizer:
             self.forget(frame.camera_name)
             attempt = self._look_near(frame, expected) if expected else None
             if attempt is None or attempt.objection:
-                attempt = self.cascade.locate(frame, attempt.search.upright if attempt else None)
+                attempt = self.cascade.locate(frame, attempt.search.unsteered if attempt else None)
             if attempt and not attempt.objection:
                 self._trackers[frame.camera_name] = Tracker(self._look_near, frame, attempt)
             return _result(attempt)

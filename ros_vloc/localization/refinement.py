@@ -38,13 +38,13 @@ class Rematching:
     network: QueryNetwork
 
     def __call__(self, frame: Frame, search: Search, best: Hypothesis) -> Hypothesis | None:
-        # The sighting has been steered upright, so the network must not add the roll again.
-        upright = Pose.from_vectors((0, 0, -np.radians(search.turn)), (0, 0, 0))
+        # The sighting has been steered unsteered, so the network must not add the roll again.
+        unsteered = Pose.from_vectors((0, 0, -np.radians(search.turn)), (0, 0, 0))
         least = self.place.kind.least_similarity
-        focal = frame.camera.resized(*search.upright.features.size).focal
+        focal = frame.camera.resized(*search.unsteered.features.size).focal
         for _ in range(ROUNDS):
             keyframes = [
-                self.network.seen_from(placed, best.pose @ upright, focal)
+                self.network.seen_from(placed, best.pose @ unsteered, focal)
                 for placed in search.around(best.keyframes)
             ]
             guided = match_guided(search.sighting, best.pose, keyframes, least)
@@ -71,7 +71,7 @@ class Alignment:
         if search.turn:  # a field cannot be steered
             return None
         assert self.method.field
-        field = self.method.field(picture_of(frame, search.upright.features.size))
+        field = self.method.field(picture_of(frame, search.unsteered.features.size))
         focal = frame.camera.resized(*field.size).focal
         landmarks, pose = self.place.landmarks(best.inliers.landmark_ids), best.pose
         for _ in range(ROUNDS):

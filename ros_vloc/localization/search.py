@@ -55,12 +55,12 @@ class Search:
         plain: Retriever,
         chosen: Retriever,
         sighting: Sighting,
-        upright: Sighting,
+        unsteered: Sighting,
         turn: int,
     ) -> None:
         self._map, self._chosen = place, None if chosen is plain else chosen
-        #: As steered by `turn` degrees, and as it was found.
-        self.sighting, self.upright, self.turn = sighting, upright, turn
+        #: As steered to a roll of `turn` degrees, and as it was found.
+        self.sighting, self.unsteered, self.turn = sighting, unsteered, turn
         # The checks on a pose go by plain likeness, whichever method ranks the candidates.
         alike, self.scores = plain.rank(sighting.features, RETRIEVED)
         self._alike: list[int] = alike.tolist()

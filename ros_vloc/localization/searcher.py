@@ -39,30 +39,30 @@ class Searcher:
             return Search(self._map, plain, chosen, steered, sighting, turn)
 
     def mirrored(self, search: Search) -> Search:
-        mirror = self.search(self._steering.mirrored(search.upright), retriever=self._plain)
-        again = search.upright.in_a_mirror
+        mirror = self.search(self._steering.mirrored(search.unsteered), retriever=self._plain)
+        again = search.unsteered.in_a_mirror
         if again and mirror.promise() >= MIRROR_HINT * search.promise():
             return self.search(again(), retriever=self._plain)
         return mirror
 
     def outside(self, search: Search, best: Hypothesis) -> Search | None:
         """A search of what lies beyond the outline of a pose's inliers, if much does."""
-        pixels = search.upright.pixels
+        pixels = search.unsteered.pixels
         corners = outline(pixels[best.inliers.keypoints])
         edges, offsets = np.roll(corners, -1, axis=0) - corners, pixels[:, None] - corners
         beyond = np.any(
             edges[:, 0] * offsets[..., 1] - edges[:, 1] * offsets[..., 0] < -1e-3, axis=1
         )
         return (
-            self.search(search.upright[beyond], search.turn, self._plain)
+            self.search(search.unsteered[beyond], search.turn, self._plain)
             if beyond.mean() > MUCH_OUTSIDE
             else None
         )
 
-    def turned(self, upright: Search) -> Search | None:
+    def turned(self, start: Search) -> Search | None:
         """The search at another roll, if one promises more: the camera may be on its side."""
-        found = upright.upright
+        found = start.unsteered
         searches = [self.search(found, found.turn + turn) for turn in self._steering.turns]
         likeliest = sorted(searches, key=lambda search: -search.scores[0])[:2]
-        best = max([upright, *likeliest], key=Search.promise)
-        return None if best is upright else best
+        best = max([start, *likeliest], key=Search.promise)
+        return None if best is start else best

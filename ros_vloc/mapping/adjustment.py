@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from ros_vloc.geometry.pnp import MEDIAN_ERROR
 from ros_vloc.mapping.priors import IMAGE_WEIGHT, Prior
 from ros_vloc.mapping.scene import Poses, Scene, block_rows
 from ros_vloc.mapping.tracks import Residuals, Tracks, point_system
@@ -58,8 +59,7 @@ def _stepped(scene: Scene, state: Adjusted, prior: Prior) -> Adjusted:
         return part.points, _keypoint_errors(scene, poses, part)
 
     points, errors = map(np.concatenate, zip(*state.tracks.in_batches(following), strict=True))
-    # 1.177 is the median of a 2-D normal's size.
-    pixel_sigma = max(MIN_PIXEL_SIGMA, float(np.median(errors)) / 1.177)
+    pixel_sigma = max(MIN_PIXEL_SIGMA, float(np.median(errors)) / MEDIAN_ERROR)
     return Adjusted(poses, state.tracks.with_points(points), pixel_sigma)
 
 
