@@ -34,6 +34,8 @@ setup(
         f'scipy<1.17; {JETSON} and python_version == "3.12"',
         f"onnx<1.18; {JETSON}",
         "scipy>=1.8",
+        "av>=12",
+        "numba>=0.57",
         "onnx>=1.14",
         "openvino>=2024.6",
         "pillow>=9",

@@ -30,6 +30,9 @@
     refinement: "none"
     # Treat each frame alone: no tracking, and no memory.
     cold: false
+    # Metres of position sigma, beyond which a fix is refused as imprecise. 0 sets the limit by the
+    # distance to the scene.
+    max_sigma: 0.0
     # For ground robots: estimate x, y and heading only.
     planar: false
     # Seconds on odometry alone, after which the state is lost.

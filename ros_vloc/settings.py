@@ -92,6 +92,11 @@ class MethodSettings(Settings):
 @dataclass(frozen=True)
 class LocalizationSettings(MethodSettings):
     cold: bool = setting(False, "Treat each frame alone: no tracking, and no memory.")
+    max_sigma: float = setting(
+        0.0,
+        "Metres of position sigma, beyond which a fix is refused as imprecise. "
+        "0 sets the limit by the distance to the scene.",
+    )
     planar: bool = setting(False, "For ground robots: estimate x, y and heading only.")
     max_coast_time: float = setting(
         10.0, "Seconds on odometry alone, after which the state is lost."

@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 
 from ros_vloc.cli.main import main
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.sources.encoding import record, write_bag
 from support import require
-from tools import cases, test_assets, trials
+from tools import cases, scenes, test_assets, trials
 from tools.processes import isolate
+from tools.render import Renderer
 
 isolate()
 os.environ.setdefault("VLOC_WEIGHTS", str(test_assets.WEIGHTS))

@@ -11,12 +11,12 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy, qos_profile_sensor_data
 from tf2_msgs.msg import TFMessage
 
 from ros_vloc import Pose
-from ros_vloc.evaluation import scenes
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.sources.messages import pose_of, stamp_of
 from support import assert_close
 from support.launching import launched, parameters_of, read_launch
+from tools import scenes
 from tools.robot import Robot
 from tools.test_assets import ROOT
 

@@ -12,12 +12,12 @@ import pycolmap
 import pytest
 
 from ros_vloc import Fix, Map, Request, open_source
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.sources.pose_lists import read_poses, tum_line
 from support import assert_close, random_pose
 from support.folders import write_tum
+from tools import scenes
 from tools.cases import localizer_of, map_frames
+from tools.render import Renderer
 
 SMALL = scenes.CAMERA.resized(400, 300)
 

@@ -10,7 +10,6 @@ from playwright.sync_api import sync_playwright
 
 from ros_vloc import Map
 from ros_vloc.cli.main import main
-from ros_vloc.evaluation import scenes
 from ros_vloc.evaluation.records import record_run
 from ros_vloc.evaluation.replay import replay
 from ros_vloc.evaluation.report import write_report
@@ -19,6 +18,7 @@ from ros_vloc.settings import LocalizationSettings
 from ros_vloc.sources.encoding import record, write_bag
 from support import require
 from support.folders import write_tum
+from tools import scenes
 from tools.cases import localizer_of
 
 HOSTILE = "<img src=x onerror=alert(1)><!--<script>"
@@ -177,16 +177,16 @@ def test_the_report_in_a_browser(evaluated, page):
 
 
 def test_an_hour_s_report_is_small_and_shows_any_frame(small_map, small_lap, tmp_path, page):
-    place, count = Map(small_map), 108_000
+    map_, count = Map(small_map), 108_000
     run = record_run(
-        place, replay(localizer_of(small_map), small_lap, LocalizationSettings(cold=True)), count
+        map_, replay(localizer_of(small_map), small_lap, LocalizationSettings(cold=True)), count
     )
     run.records = [
         replace(run.records[index % 12], stamp=index * SECOND // 30) for index in range(count)
     ]
     write_report(
         tmp_path,
-        place,
+        map_,
         {"cold": run},
         "z",
         {"source": "an hour", "runtime": "opencv", "left_out": []},

@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 
 from ros_vloc import Camera, Fix, Frame, LocalizationSettings, Navigator, Reason
-from ros_vloc.evaluation import scenes
-from ros_vloc.localization.nearby import Expectation
+from ros_vloc.relocalization.nearby import Expectation
 from support import assert_close
-from tools import trials
+from tools import scenes, trials
 from tools.cases import CASES, HLOC, Score, frames_of, localizer_of, map_frames
 
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from ros_vloc import Map, MapBuilder, MappingSettings, Pose
-from ros_vloc.evaluation import scenes
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL
 from ros_vloc.mapping.picker import Verdict
 from support import assert_close
 from support.folders import write_tum
+from tools import scenes
 from tools.cases import frames_of, localizer_of, map_frames
 from tools.drift import drifted, error_after_alignment
 
@@ -39,9 +39,9 @@ def test_keyframes_are_picked_by_motion_and_overlap_and_never_blurred(room, tmp_
 
 
 def test_landmarks_lie_on_the_scene_and_good_poses_stay_put(room, room_map):
-    place = Map(room_map)
-    assert place.quality.largest_shift < 0.002
-    placed = place.placed(20)
+    map_ = Map(room_map)
+    assert map_.quality.largest_shift < 0.002
+    placed = map_.keyframe(20)
     x, y = np.rint(placed.features.pixels).astype(int).T
     depths = placed.pose.apply_inverse(placed.landmarks.points)[:, 2]
     assert np.median(np.abs(depths / room.render(placed.camera, placed.pose)[1][y, x] - 1)) < 0.01

@@ -12,7 +12,6 @@ from scipy import sparse
 from scipy.special import expit
 
 from ros_vloc import LocalizationSettings, Localizer, Map, Pose, VlocError
-from ros_vloc.evaluation.methods import CONTENDERS
 from ros_vloc.evaluation.records import shares_view
 from ros_vloc.features.views import observe
 from ros_vloc.geometry.camera import dehomogenise
@@ -20,10 +19,10 @@ from ros_vloc.geometry.posed_views import PosedView, pose_from_views
 from ros_vloc.geometry.two_view import essential_matrix
 from ros_vloc.jobs.editing import Edit
 from ros_vloc.jobs.training import train_map
-from ros_vloc.localization import query_network
-from ros_vloc.localization.refinement import load_refiner
-from ros_vloc.retrieval import asmk, graph
-from ros_vloc.retrieval.choice import RETRIEVAL_PARTS, load_retriever
+from ros_vloc.research import asmk, graph, query_network
+from ros_vloc.research.choice import RETRIEVAL_PARTS, load_retriever
+from ros_vloc.research.methods import CONTENDERS
+from ros_vloc.research.refinement import load_refiner
 from ros_vloc.retrieval.index import plain_index
 from ros_vloc.sources.encoding import record, write_bag
 from ros_vloc.store import schema
@@ -42,12 +41,12 @@ def glances(queries):
     return [observe(frame, 0.53, method_of("superpoint")).features for frame in queries]
 
 
-def localizer(place, **settings):
-    return Localizer(place, method_of("superpoint"), LocalizationSettings(**settings))
+def localizer(map_, **settings):
+    return Localizer(map_, method_of("superpoint"), LocalizationSettings(**settings))
 
 
-def ranking(name, place, features, count):
-    return load_retriever(name, place, plain_index(place)).rank(features, count)[0]
+def ranking(name, map_, features, count):
+    return load_retriever(name, map_, plain_index(map_)).rank(features, count)[0]
 
 
 @pytest.mark.parametrize("name", RETRIEVAL_PARTS)
@@ -122,18 +121,18 @@ def test_posed_views_give_the_pose_despite_a_false_one(seed):
 
 def test_the_query_network_predicts_descriptors_of_views_it_never_saw(case_map, tmp_path):
     train_map(edit := Edit(case_map("lounge-far"), tmp_path / "map.db"), ["query-network"])
-    place = Map(edit.target)
-    network = query_network.QueryNetwork(place, query_network.PART.read(place))
-    cascade, gains = localizer(place).cascade, []
+    map_ = Map(edit.target)
+    network = query_network.QueryNetwork(map_, query_network.PART.read(map_))
+    cascade, gains = localizer(map_).cascade, []
     for frame in frames_of("lounge-far")[:15]:
         attempt = cascade.of_sighting(cascade.observe(frame, 1.0), frame.camera)
         if not attempt.objection:
-            landmarks = place.landmarks(attempt.best.inliers.landmark_ids)
-            seen = attempt.search.sighting.features.descriptors[attempt.best.inliers.keypoints]
+            landmarks = map_.landmarks(attempt.best.inliers.landmark_ids)
+            seen = attempt.search.query.features.descriptors[attempt.best.inliers.keypoints]
             predicted = network.describe(landmarks, attempt.best.pose, frame.camera.focal)
             gains += [np.sum(seen * (predicted - landmarks.descriptors), axis=1).mean()]
     assert len(gains) >= 10 and np.mean(gains) > 0.002
-    assert 1.5e6 < query_network.PART.size_in(place) < 2.5e6
+    assert 1.5e6 < query_network.PART.size_in(map_) < 2.5e6
 
 
 @pytest.mark.parametrize("name", ["query-matching", "query-alignment"])

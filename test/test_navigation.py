@@ -7,15 +7,14 @@ import pytest
 
 from ros_vloc import Fix, LocalizationSettings, Map, Navigator, Pose, Reason
 from ros_vloc.errors import VlocError
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.jobs.editing import Edit, merge_maps
-from ros_vloc.localization.correction import Correction
-from ros_vloc.localization.estimator import Belief, Estimator, State
+from ros_vloc.tracking.correction import Correction
+from ros_vloc.tracking.estimator import Belief, Estimator, State
 from support import assert_close
-from tools import trials
+from tools import scenes, trials
 from tools.cases import localizer_of, map_frames
+from tools.render import Renderer
 
 SMALL = scenes.CAMERA.resized(400, 300)
 

@@ -17,14 +17,13 @@ from sensor_msgs.msg import PointCloud2
 from tf2_msgs.msg import TFMessage
 
 from ros_vloc import Map, Pose
-from ros_vloc.evaluation import scenes
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.jobs.editing import Edit, transform_map
 from ros_vloc.sources.encoding import header, new
 from ros_vloc.sources.messages import pose_of, stamp_of
 from support import assert_close
 from support.launching import launched
-from tools import drive, endurance
+from tools import drive, endurance, scenes
 from tools.cases import frames_of
 from tools.processes import node_command, running
 from tools.robot import Robot
@@ -132,11 +131,11 @@ def test_the_mapper_extends_a_map_from_frames_with_no_poses(small_map, room):
             robot.show(unposed(frame))
             robot.spin(0.1)
         robot.spin(1)
-    place = Map(small_map)
-    assert len(place) >= 20 and place[len(place) - 1].stamp >= frames[-2].stamp
+    map_ = Map(small_map)
+    assert len(map_) >= 20 and map_[len(map_) - 1].stamp >= frames[-2].stamp
     truth = {frame.stamp: frame.map_from_camera for frame in frames}
-    for index in range(12, len(place)):
-        assert_close(place.pose(index), truth[place[index].stamp], 0.05, 1)
+    for index in range(12, len(map_)):
+        assert_close(map_.pose(index), truth[map_[index].stamp], 0.05, 1)
 
 
 def test_a_drive_with_drift_a_blackout_and_a_kidnapping(room, room_map):

@@ -14,7 +14,7 @@ import pytest
 from ros_vloc import MappingSettings, __version__
 from ros_vloc.cli.main import make_parser
 from ros_vloc.features.method import KINDS
-from ros_vloc.localization.result import Reason
+from ros_vloc.relocalization.result import Reason
 from tools import write_config
 from tools.processes import PROGRAMS
 from tools.test_assets import ROOT
@@ -24,10 +24,12 @@ LAYERS = (
     "cli",
     "nodes",
     "jobs",
+    "research",
     "evaluation",
     "sources",
     "mapping",
-    "localization",
+    "tracking",
+    "relocalization",
     "retrieval",
     "store",
     "features",

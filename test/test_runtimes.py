@@ -137,7 +137,7 @@ def test_a_map_built_under_openvino_works_under_the_others(room_map, queries, ru
     )
     localizer = Localizer(Map(room_map), load_method("superpoint", chosen))
     assert_close(localizer.cold(queries[1]).map_from_camera, queries[1].map_from_camera, 0.02, 0.3)
-    features = localizer.map.placed(0).features[:200]
+    features = localizer.map.keyframe(0).features[:200]
     assert np.mean(np.equal(*localizer.method.match(features, features).T)) == 1
 
 

@@ -17,14 +17,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import ros_vloc
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.features.method import load_method
 from ros_vloc.jobs.building import MapBuilder
-from tools import drive, trials
+from tools import drive, scenes, trials
 from tools.cases import CASES, DATA, HLOC, frames_of, localizer_of, map_frames
 from tools.drift import drifted, error_after_alignment
 from tools.processes import PROGRAMS, isolate, node_command, running
+from tools.render import Renderer
 from tools.robot import Robot
 from tools.table import Table
 from tools.test_assets import REFERENCE, SHARED

@@ -13,8 +13,8 @@ from ros_vloc.evaluation.figures import CHI2_95
 from ros_vloc.features.method import Method, load_method
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.jobs.building import MapBuilder
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.result import Fix, Result
+from ros_vloc.jobs.localizer import Localizer
+from ros_vloc.relocalization.result import Fix, Result
 from ros_vloc.settings import MappingSettings
 from ros_vloc.sources.open import open_source
 from ros_vloc.sources.source import Request
@@ -55,8 +55,8 @@ def map_frames(frames: Iterable[Frame], path: Path, features: str, depth: bool =
 
 
 def localizer_of(path: Path) -> Localizer:
-    place = Map(path)
-    return Localizer(place, method_of(place.kind.name))
+    map_ = Map(path)
+    return Localizer(map_, method_of(map_.kind.name))
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from ros_vloc.evaluation.comparison import table_of
 from ros_vloc.jobs.comparing import compare_methods
 from ros_vloc.jobs.editing import Edit
 from ros_vloc.jobs.training import train_map
+from ros_vloc.research.comparison import table_of
 from ros_vloc.settings import EvaluationSettings
 from tools.cases import CASES, DATA, frames_of, map_frames
 from tools.large_maps import surround

@@ -12,17 +12,17 @@ import numpy as np
 import rclpy
 from geometry_msgs.msg import PoseWithCovarianceStamped
 
-from ros_vloc.evaluation import scenes
 from ros_vloc.evaluation.drawing import draw_matches
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.features.method import KINDS
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization.localizer import Localizer
+from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.sources.encoding import record, write_bag
 from ros_vloc.sources.messages import pose_of, stamp_of
 from ros_vloc.store.reader import Map
+from tools import scenes
 from tools.processes import PROGRAMS, isolate, node_command, running
+from tools.render import Renderer
 
 FRAMES, RATE = 200, 15
 
@@ -58,7 +58,7 @@ def play(bag: Path, listener: subprocess.Popen[bytes], with_poses: bool) -> dict
     return poses
 
 
-def picture(place: Map, frames: list[Frame], poses: dict[int, Pose]) -> np.ndarray:
+def picture(map_: Map, frames: list[Frame], poses: dict[int, Pose]) -> np.ndarray:
     """One frame with its matches, beside the plan with the map and the published poses."""
     plan = np.full((480, 640, 3), 250, np.uint8)
 
@@ -66,7 +66,7 @@ def picture(place: Map, frames: list[Frame], poses: dict[int, Pose]) -> np.ndarr
         for x, y in np.rint((points[:, :2] * (70, -70) + (320, 255)) * 8).astype(int).tolist():
             cv2.circle(plan, (x, y), 8 * radius + 5, colour, -1, cv2.LINE_AA, shift=3)
 
-    landmarks = place.points(20_000)
+    landmarks = map_.points(20_000)
     layers = (
         (
             "landmarks",
@@ -74,7 +74,7 @@ def picture(place: Map, frames: list[Frame], poses: dict[int, Pose]) -> np.ndarr
             (165, 155, 150),
             0,
         ),
-        ("keyframes", place.positions, (214, 150, 90), 2),
+        ("keyframes", map_.positions, (214, 150, 90), 2),
         (
             "odometry alone",
             np.array([f.odom_from_base.translation for f in frames if f.odom_from_base]),
@@ -96,7 +96,7 @@ def picture(place: Map, frames: list[Frame], poses: dict[int, Pose]) -> np.ndarr
             cv2.LINE_AA,
         )
     shown = frames[FRAMES * 5 // 8]
-    return np.hstack([draw_matches(shown.image, Localizer(place).cold(shown)), plan])
+    return np.hstack([draw_matches(shown.image, Localizer(map_).cold(shown)), plan])
 
 
 def main(folder: Path) -> int:
@@ -150,8 +150,8 @@ def main(folder: Path) -> int:
         ("worst", errors.max(axis=0)),
     ):
         print(f"  {name} error of the base: {100 * metres:.2f} cm, {degrees:.2f}°")
-    with Map(map_path) as place:
-        cv2.imwrite(str(folder / "demo.png"), picture(place, frames, poses))
+    with Map(map_path) as map_:
+        cv2.imwrite(str(folder / "demo.png"), picture(map_, frames, poses))
     print(f"Picture: {folder / 'demo.png'}\n4/4 Evaluating the second bag.", flush=True)
     limits = ["--max-wrong", "0", "--min-recall", "0.8"]
     return subprocess.run(

@@ -8,8 +8,8 @@ import numpy as np
 
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose, fit_rigid
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.result import Fix
+from ros_vloc.jobs.localizer import Localizer
+from ros_vloc.relocalization.result import Fix
 
 DRIFT, JUMP = 0.02, 0.1
 

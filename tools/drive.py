@@ -12,13 +12,13 @@ from nav_msgs.msg import Odometry
 from std_msgs.msg import String
 from tf2_msgs.msg import TFMessage
 
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.sources.messages import pose_of, stamp_of
+from tools import scenes
 from tools.processes import node_command, running
+from tools.render import Renderer
 from tools.robot import Robot
 
 RATE, SECONDS, LAP_SECONDS = 30, 20, 20

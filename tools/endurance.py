@@ -16,14 +16,13 @@ from typing import Any
 import numpy as np
 from geometry_msgs.msg import PoseWithCovarianceStamped
 
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.sources.encoding import header, tf_message
 from ros_vloc.sources.messages import stamp_of
-from tools import trials
+from tools import scenes, trials
 from tools.cases import map_frames
 from tools.processes import isolate, node_command, running
+from tools.render import Renderer
 from tools.robot import Robot
 from tools.table import Table
 

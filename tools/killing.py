@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.jobs.building import MapBuilder, finish_map
 from ros_vloc.settings import MappingSettings
 from ros_vloc.store.reader import Map, MapFile
 from ros_vloc.store.writer import MapWriter
+from tools import scenes
+from tools.render import Renderer
 
 FRAMES = 14
 SMALL = scenes.CAMERA.resized(320, 240)
@@ -71,8 +71,8 @@ def kill_trials(folder: Path, count: int, rng: np.random.Generator) -> Outcome:
         if committed >= 2:
             outcome.finishable += 1
             finish_map(path)
-            with Map(path) as place:
-                outcome.finished += len(place) >= committed and [*folder.glob(f"{path.name}*")] == [
+            with Map(path) as map_:
+                outcome.finished += len(map_) >= committed and [*folder.glob(f"{path.name}*")] == [
                     path
                 ]
     return outcome

@@ -16,7 +16,7 @@ import numpy as np
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.types import Features
-from ros_vloc.features.views import Sighting, resize
+from ros_vloc.features.views import QueryFeatures, resize
 from ros_vloc.geometry.camera import Camera, homogeneous
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.retrieval.index import index_images
@@ -42,18 +42,16 @@ def walls(real: list[np.ndarray]) -> Iterator[Features]:
             if number % 2 and number // 2 < len(real)
             else dead_leaves(*WALL.size, 1000 + number)
         )
-        sighting = Sighting.of(method.extract(resize(picture, WALL.size)), WALL)
+        query = QueryFeatures.of(method.extract(resize(picture, WALL.size)), WALL)
         for turn in (0, *steering.turns):
-            descriptors = (
-                steering.turned(sighting, turn) if turn else sighting
-            ).features.descriptors
-            yield replace(sighting.features, descriptors=descriptors.astype(np.float16))
+            descriptors = (steering.turned(query, turn) if turn else query).features.descriptors
+            yield replace(query.features, descriptors=descriptors.astype(np.float16))
 
 
 def surround(base: Path, count: int, path: Path, others: tuple[str, ...]) -> Path:
-    place, rng = Map(base), np.random.default_rng(0)
+    map_, rng = Map(base), np.random.default_rng(0)
     own, made = (
-        place.structure(),
+        map_.structure(),
         walls([frame.image for case in others for frame in frames_of(case, "map")[::4]]),
     )
     poses, ids, points, windows = list(own.poses), list(own.landmark_ids), [own.points], []
@@ -83,9 +81,9 @@ def surround(base: Path, count: int, path: Path, others: tuple[str, ...]) -> Pat
             windows.append((wall, rows, corner))
 
     def keyframe(index: int) -> Keyframe:
-        if index < len(place):
-            return place[index]
-        wall, rows, corner = windows[index - len(place)]
+        if index < len(map_):
+            return map_[index]
+        wall, rows, corner = windows[index - len(map_)]
         seen = wall[rows]
         features = Features(
             (seen.pixels - corner).astype(np.float32),
@@ -115,5 +113,5 @@ def surround(base: Path, count: int, path: Path, others: tuple[str, ...]) -> Pat
         arrays=own.arrays | arrays,
     )
     with MapWriter(path) as writer:
-        writer.finish(place.header, keyframe, structure)
+        writer.finish(map_.header, keyframe, structure)
     return path

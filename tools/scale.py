@@ -13,13 +13,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Renderer
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.sources.encoding import record, write_bag
-from tools import trials
+from tools import scenes, trials
 from tools.cases import DATA, frames_of, map_frames
 from tools.large_maps import surround
+from tools.render import Renderer
 from tools.table import Table
 from tools.test_assets import SHARED
 

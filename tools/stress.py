@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.result import Refusal
+from ros_vloc.jobs.localizer import Localizer
+from ros_vloc.relocalization.result import Refusal
 from ros_vloc.sources.open import open_source
 from ros_vloc.sources.source import Request
 from tools import trials

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from ros_vloc.evaluation import scenes
-from ros_vloc.evaluation.render import Panel, Renderer
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
+from tools import scenes
+from tools.render import Panel, Renderer
 
 Change = Callable[[Frame, np.random.Generator], Frame]
 

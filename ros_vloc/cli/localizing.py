@@ -89,8 +89,8 @@ def evaluate(options: Namespace) -> int:
 
 def compare(options: Namespace) -> None:
     """Run each method on the same frames, cold, and print one table. The map is not changed."""
-    from ros_vloc.evaluation.comparison import table_of
     from ros_vloc.jobs.comparing import compare_methods
+    from ros_vloc.research.comparison import table_of
 
     settings, request = settings_from(options, EvaluationSettings), request_from(options)
     paths = options.map, options.source, options.output

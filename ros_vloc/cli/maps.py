@@ -241,8 +241,8 @@ def export(options: Namespace) -> None:
     )
     if kind is None:
         raise VlocError(f"cannot tell the format from {options.output.name}; give --format")
-    with Map(options.map) as place:
-        EXPORTERS[kind](place, options.output)
+    with Map(options.map) as map_:
+        EXPORTERS[kind](map_, options.output)
     print(options.output)
 
 

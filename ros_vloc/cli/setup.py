@@ -88,8 +88,8 @@ def prepare(options: Namespace) -> None:
 
     features, camera, map_focal = options.features, Camera(640, 480, 500, 500, 320, 240), None
     if options.map:
-        with Map(options.map) as place:
-            features, camera = place.kind.name, place.placed(0).camera
+        with Map(options.map) as map_:
+            features, camera = map_.kind.name, map_.keyframe(0).camera
         map_focal = camera.focal
     if options.calibration:
         camera = read_calibration(options.calibration).raw

@@ -5,8 +5,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ros_vloc.localization.hypothesis import INLIER_SIGMAS
-from ros_vloc.localization.result import Fix, Result
+from ros_vloc.relocalization.hypothesis import INLIER_SIGMAS
+from ros_vloc.relocalization.result import Fix, Result
 
 
 def draw_matches(image: np.ndarray, result: Result) -> np.ndarray:

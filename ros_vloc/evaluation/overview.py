@@ -29,29 +29,29 @@ def describe_map(path: Path) -> dict[str, Any]:
             "thumbnails": bool(len(file) and file[0].thumbnail),
         }
     if facts["finished"]:
-        with Map(path) as place:
-            facts["landmarks"] = place.landmark_count
-            facts["lowest_position"] = place.positions.min(axis=0).round(2).tolist()
-            facts["highest_position"] = place.positions.max(axis=0).round(2).tolist()
-            facts["trained_parts"] = trained_parts(place)
-            facts["look_alike_pairs"] = len(place.lookalikes) // 2
-            facts |= {name: round(value, 4) for name, value in asdict(place.quality).items()}
+        with Map(path) as map_:
+            facts["landmarks"] = map_.landmark_count
+            facts["lowest_position"] = map_.positions.min(axis=0).round(2).tolist()
+            facts["highest_position"] = map_.positions.max(axis=0).round(2).tolist()
+            facts["trained_parts"] = trained_parts(map_)
+            facts["look_alike_pairs"] = len(map_.lookalikes) // 2
+            facts |= {name: round(value, 4) for name, value in asdict(map_.quality).items()}
     return facts
 
 
 def write_view(path: Path, target: Path) -> None:
-    with Map(path) as place:
+    with Map(path) as map_:
         origin, chosen = (
-            np.median(place.positions, axis=0),
-            np.arange(0, len(place), -(-len(place) // MAX_KEYFRAMES)),
+            np.median(map_.positions, axis=0),
+            np.arange(0, len(map_), -(-len(map_) // MAX_KEYFRAMES)),
         )
         data = {
             "facts": describe_map(path),
             # Cameras are mostly upright, and their y axis points down.
-            "up": (-place.rotations[:, :, 1].mean(axis=0)).tolist(),
-            "landmarks": packed(place.points(MAX_LANDMARKS) - origin),
-            "positions": packed(place.positions[chosen] - origin),
-            "rotations": packed(place.rotations[chosen]),
-            "seen": packed([np.count_nonzero(place.landmark_ids(index) >= 0) for index in chosen]),
+            "up": (-map_.rotations[:, :, 1].mean(axis=0)).tolist(),
+            "landmarks": packed(map_.points(MAX_LANDMARKS) - origin),
+            "positions": packed(map_.positions[chosen] - origin),
+            "rotations": packed(map_.rotations[chosen]),
+            "seen": packed([np.count_nonzero(map_.landmark_ids(index) >= 0) for index in chosen]),
         }
     write_page("view", data, target)

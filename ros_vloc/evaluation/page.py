@@ -26,10 +26,10 @@ def encoded(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def thumbnails(place: Map, keyframes: Iterable[int]) -> dict[int, str]:
+def thumbnails(map_: Map, keyframes: Iterable[int]) -> dict[int, str]:
     chosen = sorted(set(keyframes))
     return {
-        index: encoded(place[index].thumbnail)
+        index: encoded(map_[index].thumbnail)
         for index in chosen[:: -(-len(chosen) // MAX_THUMBNAILS) or 1]
     }
 

@@ -13,9 +13,9 @@ from ros_vloc.evaluation.replay import Step
 from ros_vloc.features.views import resize
 from ros_vloc.geometry.camera import Camera, dehomogenise
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization.hypothesis import INLIER_SIGMAS
-from ros_vloc.localization.matches import facing
-from ros_vloc.localization.result import Fix
+from ros_vloc.relocalization.hypothesis import INLIER_SIGMAS
+from ros_vloc.relocalization.matches import facing
+from ros_vloc.relocalization.result import Fix
 from ros_vloc.store.reader import Map
 
 CANDIDATES = 10
@@ -68,8 +68,8 @@ class Run:
     aspect: float = 4 / 3
 
 
-def shares_view(place: Map, keyframe: int, pose: Pose, camera: Camera) -> bool:
-    placed = place.placed(keyframe)
+def shares_view(map_: Map, keyframe: int, pose: Pose, camera: Camera) -> bool:
+    placed = map_.keyframe(keyframe)
     points = placed.landmarks.points[::4]
     seen = camera.sees(dehomogenise(pose.apply_inverse(points))) & facing(
         placed, pose, points, SHARED_ANGLE
@@ -77,18 +77,18 @@ def shares_view(place: Map, keyframe: int, pose: Pose, camera: Camera) -> bool:
     return bool(np.count_nonzero(seen) > SHARED_VIEW * len(points))
 
 
-def first_right(place: Map, candidates: list[int], truth: Pose, camera: Camera) -> int:
+def first_right(map_: Map, candidates: list[int], truth: Pose, camera: Camera) -> int:
     return next(
-        (rank for rank, k in enumerate(candidates) if shares_view(place, k, truth, camera)),
+        (rank for rank, k in enumerate(candidates) if shares_view(map_, k, truth, camera)),
         CANDIDATES,
     )
 
 
-def record_run(place: Map, steps: Iterable[Step], count: int) -> Run:
+def record_run(map_: Map, steps: Iterable[Step], count: int) -> Run:
     run, spacing = Run(), -(-count // MAX_PICTURES) or 1
     last_bad, most = -spacing, max(8, MAX_MATCHES // max(count, 1))
     for index, step in enumerate(steps):
-        record = _record(place, step, most)
+        record = _record(map_, step, most)
         run.records.append(record)
         bad = (record.pose is None or record.is_wrong) and index - last_bad >= spacing
         if bad or index % spacing == 0:
@@ -105,7 +105,7 @@ def record_run(place: Map, steps: Iterable[Step], count: int) -> Run:
     return run
 
 
-def _record(place: Map, step: Step, most_matches: int) -> Record:
+def _record(map_: Map, step: Step, most_matches: int) -> Record:
     frame, result, truth = step.frame, step.result, step.frame.map_from_camera
     evidence, fix = result.evidence, result if isinstance(result, Fix) else None
     candidates = evidence.candidates[:CANDIDATES].tolist()
@@ -121,7 +121,7 @@ def _record(place: Map, step: Step, most_matches: int) -> Record:
         fix.map_from_camera if fix else None,
         truth,
         candidates,
-        first_right(place, candidates, truth, frame.camera) if truth else -1,
+        first_right(map_, candidates, truth, frame.camera) if truth else -1,
         step.seconds,
         step.stages,
         frame.odom_from_camera,

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.navigator import Navigator
-from ros_vloc.localization.result import Result
+from ros_vloc.relocalization.result import Result
 from ros_vloc.settings import LocalizationSettings
+from ros_vloc.tracking.follower import Follower
+from ros_vloc.tracking.navigator import Navigator
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Step:
 
 
 def replay(
-    localizer: Localizer, frames: Iterable[Frame], settings: LocalizationSettings
+    localizer: Follower, frames: Iterable[Frame], settings: LocalizationSettings
 ) -> Iterator[Step]:
     navigator, asked = Navigator(localizer, settings), time.perf_counter()
     for frame in frames:

@@ -13,8 +13,8 @@ from ros_vloc.evaluation.figures import Figures, figures_of, level_axes, whereab
 from ros_vloc.evaluation.page import encoded, packed, thumbnails, write_page
 from ros_vloc.evaluation.records import Run
 from ros_vloc.geometry.frame import SECOND
-from ros_vloc.localization.result import Reason
 from ros_vloc.output import replacing
+from ros_vloc.relocalization.result import Reason
 from ros_vloc.sources.pose_lists import TUM_HEADER, tum_line
 from ros_vloc.store.reader import Map
 
@@ -23,10 +23,10 @@ SHOWN_CANDIDATES = 5
 
 
 def write_report(
-    folder: Path, place: Map, runs: Mapping[str, Run], up: str, facts: Figures
+    folder: Path, map_: Map, runs: Mapping[str, Run], up: str, facts: Figures
 ) -> Figures:
     figures = {
-        "map": str(place.path),
+        "map": str(map_.path),
         **facts,
         "up": up,
         "runs": {mode: figures_of(run.records, up) for mode, run in runs.items()},
@@ -41,7 +41,7 @@ def write_report(
                 )
             )
     # Relative to the map's middle, since survey coordinates do not fit a float32.
-    origin, axes = np.median(place.positions, axis=0).round(), level_axes(up)
+    origin, axes = np.median(map_.positions, axis=0).round(), level_axes(up)
     shown = {
         k
         for run in runs.values()
@@ -53,9 +53,9 @@ def write_report(
         "reasons": {reason.label: reason.value for reason in Reason},
         "origin": origin.tolist(),
         "axes": axes,
-        "landmarks": packed((place.points(MAX_LANDMARKS) - origin)[:, axes]),
-        "keyframes": packed((place.positions - origin)[:, axes]),
-        "thumbnails": thumbnails(place, shown),
+        "landmarks": packed((map_.points(MAX_LANDMARKS) - origin)[:, axes]),
+        "keyframes": packed((map_.positions - origin)[:, axes]),
+        "thumbnails": thumbnails(map_, shown),
         "runs": {mode: _columns(run, origin, axes) for mode, run in runs.items()},
     }
     write_page("report", data, folder / "report.html")

@@ -6,7 +6,7 @@ from collections import Counter, deque
 
 import numpy as np
 
-from ros_vloc.localization.result import Fix, Reason, Result
+from ros_vloc.relocalization.result import Fix, Reason, Result
 
 RECENT = 10_000
 

@@ -17,7 +17,7 @@ from scipy.spatial import cKDTree
 from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features, unit
-from ros_vloc.features.views import MIRROR, Sighting, moved, rotation, warped
+from ros_vloc.features.views import MIRROR, QueryFeatures, moved, rotation, warped
 from ros_vloc.output import atomic_write
 from ros_vloc.runtime.graph import cache_folder
 
@@ -44,16 +44,16 @@ class Steering:
         self._mirror, *turns = np.load(file, allow_pickle=False)
         self._turns = dict(zip(self.turns, turns, strict=True))
 
-    def turned(self, sighting: Sighting, degrees: int) -> Sighting:
+    def turned(self, query: QueryFeatures, degrees: int) -> QueryFeatures:
         """As if the camera were rolled. The rays stay, so a pose found with them is the real one."""
-        features = _steered(sighting.features, rotation(degrees), self._turns[degrees])
+        features = _steered(query.features, rotation(degrees), self._turns[degrees])
         size = features.size[::-1] if degrees % 180 == 90 else features.size
         pixels = features.pixels + np.subtract(size, features.size).astype(np.float32) / 2
-        return replace(sighting, features=replace(features, pixels=pixels, size=size))
+        return replace(query, features=replace(features, pixels=pixels, size=size))
 
-    def mirrored(self, sighting: Sighting) -> Sighting:
-        features = _steered(sighting.features, MIRROR, self._mirror)
-        return replace(sighting, features=features, rays=sighting.rays @ MIRROR)
+    def mirrored(self, query: QueryFeatures) -> QueryFeatures:
+        features = _steered(query.features, MIRROR, self._mirror)
+        return replace(query, features=features, rays=query.rays @ MIRROR)
 
 
 def _steered(features: Features, linear: np.ndarray, steerer: np.ndarray) -> Features:

@@ -22,7 +22,7 @@ MIRROR = np.diag([-1.0, 1.0])
 
 
 @dataclass(frozen=True)
-class Sighting:
+class QueryFeatures:
     """A frame's features at one scale."""
 
     #: In the scaled picture's pixels.
@@ -35,14 +35,14 @@ class Sighting:
     #: Degrees that the picture was turned by before the extractor saw it.
     turn: int = 0
     #: Extracts from the same picture mirrored, for features that steer poorly.
-    in_a_mirror: Callable[[], Sighting] | None = None
+    in_a_mirror: Callable[[], QueryFeatures] | None = None
 
     @staticmethod
-    def of(features: Features, camera: Camera) -> Sighting:
+    def of(features: Features, camera: Camera) -> QueryFeatures:
         """From features that are in this camera's own pixels."""
         rays = camera.rays(features.pixels)
         usable = np.isfinite(rays[:, 0])
-        return Sighting(
+        return QueryFeatures(
             features[usable],
             features.pixels[usable],
             rays[usable],
@@ -52,9 +52,9 @@ class Sighting:
     def __len__(self) -> int:
         return len(self.rays)
 
-    def __getitem__(self, rows: np.ndarray) -> Sighting:
+    def __getitem__(self, rows: np.ndarray) -> QueryFeatures:
         arrays = self.pixels[rows], self.rays[rows], self.pixel_sizes[rows]
-        return Sighting(self.features[rows], *arrays, self.turn)
+        return QueryFeatures(self.features[rows], *arrays, self.turn)
 
 
 def full_scale(camera: Camera) -> float:
@@ -73,7 +73,7 @@ def picture_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
 
 def observe(
     frame: Frame, scale: float, method: Method, turn: int = 0, mirrored: bool = False
-) -> Sighting:
+) -> QueryFeatures:
     picture = picture_of(frame, scaled_size(frame.camera, scale, method.kind.stride))
     flip = MIRROR if mirrored else np.eye(2)
     if turn or mirrored:
@@ -89,7 +89,7 @@ def observe(
         features, pixels, rays = features[usable], pixels[usable], rays[usable]
     again = partial(observe, frame, scale, method, turn, not mirrored)
     sizes = frame.camera.pixel_sizes(rays) / scale
-    return Sighting(
+    return QueryFeatures(
         features, pixels, rays @ flip, sizes, turn, again if method.kind.steers_poorly else None
     )
 

@@ -81,7 +81,7 @@ class MapBuilder:
         made = self._maker.make(frame)
         if isinstance(made, Verdict):
             self.skipped[made] += 1
-        elif placed := self._extension.place(made) if self._extension else made:
+        elif placed := self._extension.map_(made) if self._extension else made:
             self._writer.add(placed)
 
     def finish(self, progress: Progress = silent, frame: str = "") -> str:
@@ -109,9 +109,9 @@ class MapBuilder:
         self._writer.close()
 
 
-def warn_of_untraining(place: Map) -> None:
+def warn_of_untraining(map_: Map) -> None:
     """What was learned from a map's keyframes does not outlive a change to them."""
-    if parts := trained_parts(place):
+    if parts := trained_parts(map_):
         log.warning(
             "the trained parts (%s) would be stale, and are left out; run `vloc train` again",
             ", ".join(parts),
@@ -167,11 +167,11 @@ def finish_map(path: str | Path, progress: Progress = silent) -> str:
 
 
 def describe_result(path: Path) -> str:
-    with Map(path) as place:
-        quality = place.quality
+    with Map(path) as map_:
+        quality = map_.quality
         loops = f", closing {quality.loops} loops" if quality.loops else ""
         return (
-            f"{path}: {len(place)} keyframes, {place.landmark_count} landmarks, "
+            f"{path}: {len(map_)} keyframes, {map_.landmark_count} landmarks, "
             f"{path.stat().st_size / 1e6:.1f} MB. Poses moved by {100 * quality.median_shift:.1f} cm "
             f"(median) and {100 * quality.largest_shift:.1f} cm at most{loops}."
         )

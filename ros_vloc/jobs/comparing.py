@@ -11,15 +11,15 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from ros_vloc.errors import VlocError
-from ros_vloc.evaluation.comparison import SharedNetworks, entry_of, race, table_of
 from ros_vloc.evaluation.figures import Figures
-from ros_vloc.evaluation.methods import CONTENDERS
 from ros_vloc.features.method import load_method
 from ros_vloc.jobs.editing import Edit
 from ros_vloc.jobs.evaluating import open_with_truth
 from ros_vloc.jobs.training import TRAINERS, train_map
 from ros_vloc.output import replacing
 from ros_vloc.progress import Progress, silent
+from ros_vloc.research.comparison import SharedNetworks, entry_of, race, table_of
+from ros_vloc.research.methods import CONTENDERS
 from ros_vloc.settings import EvaluationSettings
 from ros_vloc.sources.source import Request, Source
 from ros_vloc.store.reader import Map
@@ -40,19 +40,19 @@ def compare_methods(
     names = list(dict.fromkeys(names or CONTENDERS))
     if unknown := set(names) - set(CONTENDERS):
         raise VlocError(f"there is no method {min(unknown)!r}; there are {', '.join(CONTENDERS)}")
-    with Map(map_path) as place:
+    with Map(map_path) as map_:
         lacking = {part for name in names for part in CONTENDERS[name].parts} - {
-            *trained_parts(place)
+            *trained_parts(map_)
         }
-        networks = SharedNetworks(load_method(place.kind.name, runtime))
+        networks = SharedNetworks(load_method(map_.kind.name, runtime))
     source = open_with_truth(source_path, request or Request())
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         if lacking:
             train_map(edit := Edit(map_path, Path(scratch, "trained.db")), lacking, progress)
-        with Map(edit.target if lacking else map_path) as place:
+        with Map(edit.target if lacking else map_path) as map_:
             entries = _run(
-                place, networks, names, source, settings or EvaluationSettings(), progress
+                map_, networks, names, source, settings or EvaluationSettings(), progress
             )
     source.warn_of_skipped()
     for name, text in (("json", json.dumps(entries, indent=2)), ("md", table_of(entries))):
@@ -62,7 +62,7 @@ def compare_methods(
 
 
 def _run(
-    place: Map,
+    map_: Map,
     networks: SharedNetworks,
     names: list[str],
     source: Source,
@@ -73,17 +73,17 @@ def _run(
     methods = {}
     for name in names:
         try:
-            methods[name] = CONTENDERS[name].load(place, networks.method)
+            methods[name] = CONTENDERS[name].load(map_, networks.method)
         except VlocError as error:
             entries[name] = {"unavailable": str(error)}
     frames = islice(progress(source, "comparing"), 0, None, settings.every)
     with threadpool_limits(1, user_api="blas"):
         for name, records in race(
-            place, networks, methods, frames, "query-alignment" in methods
+            map_, networks, methods, frames, "query-alignment" in methods
         ).items():
             contender = CONTENDERS[name]
             entries[name] = entry_of(records, settings.up) | {
                 "safe_to_drive_by": contender.coarse is None,
-                "trained_bytes": sum(TRAINERS[part][0].size_in(place) for part in contender.parts),
+                "trained_bytes": sum(TRAINERS[part][0].size_in(map_) for part in contender.parts),
             }
     return entries

@@ -81,11 +81,11 @@ def check_install(features: str, runtime: str) -> Iterator[Finding]:
 
 def check_map(path: Path) -> Iterator[Finding]:
     try:
-        with Map(path) as place:
-            landmarks = sum(len(place.placed(index).features) for index in range(len(place)))
+        with Map(path) as map_:
+            landmarks = sum(len(map_.keyframe(index).features) for index in range(len(map_)))
             yield Finding(
                 "ok",
-                f"{path}: {len(place)} keyframes read, with {landmarks // len(place)} landmarks each",
+                f"{path}: {len(map_)} keyframes read, with {landmarks // len(map_)} landmarks each",
             )
     except VlocError as error:
         yield Finding("FAULT", str(error))

@@ -14,14 +14,14 @@ from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pose import Pose, fit_points, fit_rigid
 from ros_vloc.geometry.transforms import TransformError
 from ros_vloc.jobs.building import describe_result, unused_name, warn_of_untraining
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.matches import facing
-from ros_vloc.localization.result import Fix
+from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.mapping.editing import transformed, without
 from ros_vloc.mapping.extension import settled_keyframes
 from ros_vloc.mapping.merging import align
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.progress import Progress, silent
+from ros_vloc.relocalization.matches import facing
+from ros_vloc.relocalization.result import Fix
 from ros_vloc.sources.point_lists import read_point_pairs
 from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import Source
@@ -47,23 +47,23 @@ class Edit:
     @contextmanager
     def opened(self) -> Iterator[tuple[Map, MapWriter]]:
         # The lock comes first, so that no other edit slips in between reading and writing.
-        with MapWriter(self.target) as writer, Map(self.source) as place:
+        with MapWriter(self.target) as writer, Map(self.source) as map_:
             if not self.overwrite:
-                writer.refuse_existing(draft_only=place.path.resolve() == writer.path)
-            yield place, writer
+                writer.refuse_existing(draft_only=map_.path.resolve() == writer.path)
+            yield map_, writer
 
 
 def merge_maps(
     edit: Edit, other_path: Path, runtime: str = "auto", progress: Progress = silent
 ) -> str:
     """Add another map that overlaps this one, in this one's frame."""
-    with edit.opened() as (place, writer), Map(other_path) as other:
-        if place.kind != other.kind:
+    with edit.opened() as (map_, writer), Map(other_path) as other:
+        if map_.kind != other.kind:
             raise VlocError(
-                f"one map has {place.kind.name} features and the other {other.kind.name}"
+                f"one map has {map_.kind.name} features and the other {other.kind.name}"
             )
-        place_from_other = align(Localizer(place, runtime), other, progress)
-        taken, names = place.recordings(), {}
+        place_from_other = align(Localizer(map_, runtime), other, progress)
+        taken, names = map_.recordings(), {}
         for name in other.recordings():
             names[name] = unused_name(name, taken)
             taken[names[name]] = 0
@@ -76,24 +76,24 @@ def merge_maps(
             )
             for k in settled_keyframes(other)
         )
-        writer.start(place.header, (k for part in (settled_keyframes(place), added) for k in part))
+        writer.start(map_.header, (k for part in (settled_keyframes(map_), added) for k in part))
         try:
             with MapFile(writer.draft_path) as draft:
                 writer.finish(
-                    place.header, draft.__getitem__, reconstruct(draft, place.kind, progress)
+                    map_.header, draft.__getitem__, reconstruct(draft, map_.kind, progress)
                 )
         finally:
             if writer.is_drafting:
                 writer.discard_draft()
-        warn_of_untraining(place)
+        warn_of_untraining(map_)
     return describe_result(writer.path)
 
 
 def transform_map(edit: Edit, new_from_old: Pose, frame: str = "") -> str:
-    with edit.opened() as (place, writer):
+    with edit.opened() as (map_, writer):
         writer.finish(
-            replace(place.header, frame=frame or place.header.frame),
-            *transformed(place, new_from_old),
+            replace(map_.header, frame=frame or map_.header.frame),
+            *transformed(map_, new_from_old),
         )
     return f"{writer.path}: moved by x y z qx qy qz qw = {' '.join(f'{x:.6f}' for x in new_from_old.values())}"
 
@@ -101,13 +101,13 @@ def transform_map(edit: Edit, new_from_old: Pose, frame: str = "") -> str:
 def fit_to_trajectory(path: Path, trajectory_file: Path) -> Pose:
     """The transform that takes the keyframes onto the same camera's poses in another frame."""
     trajectory, there, here = read_poses(trajectory_file), [], []
-    with Map(path) as place:
-        for index, keyframe in enumerate(place):
+    with Map(path) as map_:
+        for index, keyframe in enumerate(map_):
             try:
                 there.append(trajectory.at(keyframe.stamp))
             except TransformError:
                 continue
-            here.append(place.pose(index))
+            here.append(map_.pose(index))
     if len(there) < 3:
         raise VlocError(
             f"{trajectory_file} covers the times of {len(there)} keyframes; at least 3 are needed"
@@ -143,36 +143,36 @@ def remove_from_map(
     progress: Progress = silent,
 ) -> str:
     """`region` is two opposite corners of a box. `unseen_in` is a recent recording of the place."""
-    with edit.opened() as (place, writer):
-        if unknown := set(recordings) - set(place.recordings()):
+    with edit.opened() as (map_, writer):
+        if unknown := set(recordings) - set(map_.recordings()):
             raise VlocError(
-                f"{place.path} has no recording {min(unknown)!r}; it has {', '.join(place.recordings())}"
+                f"{map_.path} has no recording {min(unknown)!r}; it has {', '.join(map_.recordings())}"
             )
-        keyframes = np.array([keyframe.recording in recordings for keyframe in place])
-        landmarks = np.zeros(place.landmark_count, bool)
+        keyframes = np.array([keyframe.recording in recordings for keyframe in map_])
+        landmarks = np.zeros(map_.landmark_count, bool)
         if region:
             low, high = np.sort(np.reshape(region, (2, 3)), axis=0)
             for marks, points in (
-                (keyframes, place.positions),
-                (landmarks, place.points(place.landmark_count)),
+                (keyframes, map_.positions),
+                (landmarks, map_.points(map_.landmark_count)),
             ):
                 marks |= np.all((low <= points) & (points <= high), axis=1)
         if unseen_in:
-            landmarks |= _no_longer_seen(Localizer(place, runtime), unseen_in, progress)
+            landmarks |= _no_longer_seen(Localizer(map_, runtime), unseen_in, progress)
         if not (keyframes.any() or landmarks.any()):
             raise VlocError("that would remove nothing")
-        kept, structure = without(place, keyframes, landmarks, private=bool(region))
-        writer.finish(place.header, kept, structure)
-        warn_of_untraining(place)
+        kept, structure = without(map_, keyframes, landmarks, private=bool(region))
+        writer.finish(map_.header, kept, structure)
+        warn_of_untraining(map_)
         return (
-            f"{writer.path}: removed {len(place) - len(structure.poses)} keyframes and "
-            f"{place.landmark_count - len(structure.points)} landmarks"
+            f"{writer.path}: removed {len(map_) - len(structure.poses)} keyframes and "
+            f"{map_.landmark_count - len(structure.points)} landmarks"
         )
 
 
 def _no_longer_seen(localizer: Localizer, frames: Source, progress: Progress) -> np.ndarray:
-    place, last = localizer.map, None
-    misses, found = np.zeros(place.landmark_count, int), np.zeros(place.landmark_count, bool)
+    map_, last = localizer.map, None
+    misses, found = np.zeros(map_.landmark_count, int), np.zeros(map_.landmark_count, bool)
     for frame in progress(frames, "looking"):
         fix = localizer.cold(frame)
         if not isinstance(fix, Fix):
@@ -184,10 +184,10 @@ def _no_longer_seen(localizer: Localizer, frames: Source, progress: Progress) ->
         # A glance finds only the strong landmarks, so all are sought at the scale they were mapped at.
         keyframes = [
             *fix.evidence.keyframes[:1],
-            *place.neighbours(fix.evidence.keyframes[0]).tolist(),
+            *map_.neighbours(fix.evidence.keyframes[0]).tolist(),
         ]
         found[localizer.landmarks_found(frame, pose, keyframes)] = True
-        for placed in map(place.placed, keyframes):
+        for placed in map(map_.keyframe, keyframes):
             points = placed.landmarks.points
             visible = frame.camera.sees(dehomogenise(pose.apply_inverse(points)))
             expected.append(

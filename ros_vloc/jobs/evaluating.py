@@ -11,7 +11,7 @@ from ros_vloc.evaluation.figures import Figures
 from ros_vloc.evaluation.records import record_run
 from ros_vloc.evaluation.replay import replay
 from ros_vloc.evaluation.report import write_report
-from ros_vloc.localization.localizer import Localizer
+from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.progress import Progress, silent
 from ros_vloc.settings import EvaluationSettings, LocalizationSettings
 from ros_vloc.sources.open import open_source
@@ -50,10 +50,10 @@ def evaluate_source(
 ) -> Figures:
     """Write evaluation.json, report.html and the trajectories into `folder`; return the figures."""
     settings, runs = settings or EvaluationSettings(), {}
-    with Map(map_path) as place:
+    with Map(map_path) as map_:
         source, localizer = (
             open_with_truth(source_path, request or Request()),
-            Localizer(place, runtime, localization),
+            Localizer(map_, runtime, localization),
         )
         folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the run
         for mode in ("cold", "tracking") if settings.mode == "both" else (settings.mode,):
@@ -64,11 +64,11 @@ def evaluate_source(
                 frames,
                 replace(localization or LocalizationSettings(), cold=mode == "cold"),
             )
-            runs[mode] = record_run(place, steps, len(source) // every)
+            runs[mode] = record_run(map_, steps, len(source) // every)
         source.warn_of_skipped()
         facts = {
             "source": str(source_path),
             "runtime": localizer.method.runtime,
             "left_out": source.skipped.lines(),
         }
-        return write_report(folder, place, runs, settings.up, facts)
+        return write_report(folder, map_, runs, settings.up, facts)

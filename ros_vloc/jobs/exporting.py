@@ -17,40 +17,40 @@ from ros_vloc.sources.pose_lists import TUM_HEADER, tum_line
 from ros_vloc.store.reader import Map
 
 
-def export_ply(place: Map, target: Path) -> None:
+def export_ply(map_: Map, target: Path) -> None:
     """The landmarks, in doubles, which survey coordinates need."""
-    points = place.points(place.landmark_count)
+    points = map_.points(map_.landmark_count)
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
     lines += [*(f"property double {axis}" for axis in "xyz"), "end_header", ""]
     with replacing(target) as scratch:
         scratch.write_bytes("\n".join(lines).encode() + points.astype("<f8").tobytes())
 
 
-def export_tum(place: Map, target: Path) -> None:
+def export_tum(map_: Map, target: Path) -> None:
     """The keyframes' adjusted poses."""
-    stamped = sorted((keyframe.stamp, index) for index, keyframe in enumerate(place))
+    stamped = sorted((keyframe.stamp, index) for index, keyframe in enumerate(map_))
     with replacing(target) as scratch:
         scratch.write_text(
-            "\n".join([TUM_HEADER, *(tum_line(t, place.pose(i)) for t, i in stamped), ""])
+            "\n".join([TUM_HEADER, *(tum_line(t, map_.pose(i)) for t, i in stamped), ""])
         )
 
 
-def export_colmap(place: Map, target: Path) -> None:
+def export_colmap(map_: Map, target: Path) -> None:
     """A text model. Images are named by their stamps, but the map does not hold them."""
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise VlocError(f"{target} exists; name a new or empty folder")
-    points = place.points(place.landmark_count)
+    points = map_.points(map_.landmark_count)
     cameras: dict[str, int] = {}
     tracks: list[list[str]] = [[] for _ in points]
     errors = np.zeros(len(points))
 
     def images() -> Iterator[str]:
         names: set[str] = set()
-        for index, keyframe in enumerate(place):
-            camera, ids = keyframe.camera, place.landmark_ids(index)
+        for index, keyframe in enumerate(map_):
+            camera, ids = keyframe.camera, map_.landmark_ids(index)
             number = cameras.setdefault(colmap_camera(camera), len(cameras) + 1)
             image_from_optical = Pose(np.reshape(camera.rectification or np.eye(3), (3, 3)))
-            x, y, z, qx, qy, qz, qw = (image_from_optical @ place.pose(index).inverse()).values()
+            x, y, z, qx, qy, qz, qw = (image_from_optical @ map_.pose(index).inverse()).values()
             name = f"{keyframe.stamp // SECOND}.{keyframe.stamp % SECOND:09d}.jpg"
             name = f"{index}/{name}" if name in names else name
             names.add(name)
@@ -59,7 +59,7 @@ def export_colmap(place: Map, target: Path) -> None:
             rows = zip(pixels + PIXEL_SHIFT, np.where(ids < 0, -1, ids + 1), strict=True)
             yield " ".join(f"{u:.3f} {v:.3f} {point}" for (u, v), point in rows) + "\n"
             projected = camera.pixels(
-                dehomogenise(place.pose(index).apply_inverse(points[ids[seen]]))
+                dehomogenise(map_.pose(index).apply_inverse(points[ids[seen]]))
             )
             errors[ids[seen]] += np.linalg.norm(projected - pixels[seen], axis=1)
             for row in seen:

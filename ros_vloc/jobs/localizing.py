@@ -10,10 +10,10 @@ from ros_vloc.errors import VlocError
 from ros_vloc.evaluation.replay import Step, replay
 from ros_vloc.evaluation.tally import Tally
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.result import Fix, Result
+from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.output import replacing
 from ros_vloc.progress import Progress, silent
+from ros_vloc.relocalization.result import Fix, Result
 from ros_vloc.settings import LocalizationSettings
 from ros_vloc.sources.open import open_source
 from ros_vloc.sources.pose_lists import TUM_HEADER, tum_line
@@ -65,11 +65,11 @@ def _steps(
     runtime: str,
     progress: Progress,
 ) -> Iterator[Step]:
-    with Map(map_path) as place:
+    with Map(map_path) as map_:
         frames = open_source(
             source, replace(request or Request(), wants_poses=False, wants_depth=False)
         )
-        localizer = Localizer(place, runtime, settings)
+        localizer = Localizer(map_, runtime, settings)
         yield from replay(
             localizer, progress(frames, "localising"), settings or LocalizationSettings()
         )

@@ -6,19 +6,18 @@ from collections.abc import Callable, Collection
 
 from ros_vloc.errors import VlocError
 from ros_vloc.jobs.editing import Edit
-from ros_vloc.localization import query_network
 from ros_vloc.progress import Progress, silent
-from ros_vloc.retrieval import asmk, composed, graph
+from ros_vloc.research import asmk, composed, graph, query_network
 from ros_vloc.store.reader import Map
 from ros_vloc.store.trained import Arrays, Part
 
 MAX_KEYFRAMES = 20_000
 
 
-def _query_network(place: Map, progress: Progress) -> Arrays:
+def _query_network(map_: Map, progress: Progress) -> Arrays:
     from ros_vloc.mapping import query_training  # it alone needs torch
 
-    return query_training.train(place, progress)
+    return query_training.train(map_, progress)
 
 
 #: In an order in which each comes after those that it is trained on.
@@ -38,13 +37,13 @@ def train_map(edit: Edit, parts: Collection[str] = (), progress: Progress = sile
     if unknown := set(parts) - set(TRAINERS):
         raise VlocError(f"there is no part {min(unknown)!r}; there are {', '.join(TRAINERS)}")
     wanted = {*parts, *["asmk"] * ("composed" in parts)} or set(TRAINERS)
-    with edit.opened() as (place, writer):
-        if len(place) > MAX_KEYFRAMES:
+    with edit.opened() as (map_, writer):
+        if len(map_) > MAX_KEYFRAMES:
             raise VlocError(
-                f"{place.path} has {len(place)} keyframes; training takes {MAX_KEYFRAMES} at most"
+                f"{map_.path} has {len(map_)} keyframes; training takes {MAX_KEYFRAMES} at most"
             )
         for name, (part, trainer) in TRAINERS.items():
             if name in wanted:
-                place.arrays |= part.stored(trainer(place, progress))
-        writer.copy(place, place.arrays)
+                map_.arrays |= part.stored(trainer(map_, progress))
+        writer.copy(map_, map_.arrays)
     return f"{writer.path}: trained {', '.join(name for name in TRAINERS if name in wanted)}"

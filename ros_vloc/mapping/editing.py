@@ -18,18 +18,18 @@ Edited = tuple[Callable[[int], Keyframe], Structure]
 MIN_LANDMARKS = 8
 
 
-def transformed(place: Map, new_from_old: Pose) -> Edited:
-    structure, turn = place.structure(), new_from_old.rotation
+def transformed(map_: Map, new_from_old: Pose) -> Edited:
+    structure, turn = map_.structure(), new_from_old.rotation
     doubles = [
         [
             *new_from_old.apply(row[:3]),
             *(new_from_old @ Pose.from_values(row[3:]) @ new_from_old.inverse()).values(),
         ]
-        for row in place.lookalikes
+        for row in map_.lookalikes
     ]
 
     def keyframe(index: int) -> Keyframe:
-        return replace(place[index], given_pose=new_from_old @ place[index].given_pose)
+        return replace(map_[index], given_pose=new_from_old @ map_[index].given_pose)
 
     return keyframe, replace(
         structure,
@@ -40,13 +40,13 @@ def transformed(place: Map, new_from_old: Pose) -> Edited:
     )
 
 
-def without(place: Map, keyframes: np.ndarray, landmarks: np.ndarray, private: bool) -> Edited:
+def without(map_: Map, keyframes: np.ndarray, landmarks: np.ndarray, private: bool) -> Edited:
     """The map less the marked keyframes and landmarks.
 
     If `private`, a keyframe that saw a removed landmark also loses its thumbnail and its spare
     keypoints, which could show the same place.
     """
-    structure = place.structure()
+    structure = map_.structure()
     gone = np.append(landmarks, False)  # so that -1 reads as not gone
     kept_rows = {}
     for index in np.flatnonzero(~keyframes):
@@ -59,7 +59,7 @@ def without(place: Map, keyframes: np.ndarray, landmarks: np.ndarray, private: b
     indices = list(kept_rows)
 
     def keyframe(position: int) -> Keyframe:
-        whole, rows = place[indices[position]], kept_rows[indices[position]]
+        whole, rows = map_[indices[position]], kept_rows[indices[position]]
         thumbnail = b"" if private and not rows.all() else whole.thumbnail
         return replace(whole.with_keypoints(rows), thumbnail=thumbnail)
 
@@ -75,5 +75,5 @@ def without(place: Map, keyframes: np.ndarray, landmarks: np.ndarray, private: b
         [renumbered[ids] for ids in seen],
         structure.quality,
         signatures,
-        arrays | {LOOKALIKES: place.lookalikes},
+        arrays | {LOOKALIKES: map_.lookalikes},
     )

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.result import Fix
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.progress import Progress
+from ros_vloc.relocalization.result import Fix
 from ros_vloc.store.reader import Map
 from ros_vloc.store.records import Keyframe
 from ros_vloc.store.writer import MapWriter
+from ros_vloc.tracking.follower import Follower
 
 #: Keyframes that wait in memory for the map to reach them.
 MAX_WAITING = 2000
@@ -26,15 +26,15 @@ REACH = 10
 MIN_INLIERS = 50
 
 
-def settled_keyframes(place: Map) -> Iterator[Keyframe]:
+def settled_keyframes(map_: Map) -> Iterator[Keyframe]:
     """A map's keyframes at their adjusted poses, which nothing added later may move."""
-    for index, keyframe in enumerate(place):
-        yield replace(keyframe, given_pose=place.pose(index), anchored=True)
+    for index, keyframe in enumerate(map_):
+        yield replace(keyframe, given_pose=map_.pose(index), anchored=True)
 
 
 class Extension:
     def __init__(self, base: Map, method: Method) -> None:
-        self.base, self._localizer = base, Localizer(base, method)
+        self.base, self._localizer = base, Follower(base, method)
         #: By their order in the recording.
         self._waiting: dict[int, Keyframe] = {}
         self._placed: dict[int, Keyframe] = {}
@@ -46,7 +46,7 @@ class Extension:
     def unplaced(self) -> int:
         return self._count - len(self._witnesses)
 
-    def place(self, keyframe: Keyframe) -> Keyframe | None:
+    def map_(self, keyframe: Keyframe) -> Keyframe | None:
         """The keyframe with its pose; or None, if it has to wait for `grow`."""
         order, self._count = self._count, self._count + 1
         if fix := _sure_fix(self._localizer, keyframe):
@@ -88,7 +88,7 @@ class Extension:
                     self.base.header, keyframes.__getitem__, reconstruct(keyframes, self.base.kind)
                 )
             with Map(writer.path) as frontier:
-                localizer = Localizer(frontier, self._localizer.method)
+                localizer = Follower(frontier, self._localizer.method)
                 fixes = {order: _sure_fix(localizer, self._waiting[order]) for order in due}
             return {
                 order: replace(self._waiting[order], given_pose=fix.map_from_camera)
@@ -102,6 +102,6 @@ class Extension:
         return any(other in others for other in range(order - REACH, order + REACH + 1))
 
 
-def _sure_fix(localizer: Localizer, keyframe: Keyframe) -> Fix | None:
+def _sure_fix(localizer: Follower, keyframe: Keyframe) -> Fix | None:
     result = localizer.of_features(keyframe.features, keyframe.camera)
     return result if isinstance(result, Fix) and result.inliers >= MIN_INLIERS else None

@@ -42,8 +42,8 @@ class KeyframeMaker:
             return Verdict.NO_POSE
         if verdict := picker.objection(frame.image, frame.stamp, pose):
             return verdict
-        sighting = observe(frame, full_scale(frame.camera), self._method)
-        if len(sighting) < MIN_KEYPOINTS:
+        query = observe(frame, full_scale(frame.camera), self._method)
+        if len(query) < MIN_KEYPOINTS:
             return Verdict.FEATURELESS
         picker.took(frame.image, pose)
         thumbnail = b""
@@ -55,10 +55,10 @@ class KeyframeMaker:
             self._recording,
             frame.camera_name,
             frame.stamp,
-            frame.camera.resized(*sighting.features.size),
+            frame.camera.resized(*query.features.size),
             pose or Pose(),
-            sighting.features,
-            self._depths(frame, sighting.pixels),
+            query.features,
+            self._depths(frame, query.pixels),
             thumbnail,
         )
 

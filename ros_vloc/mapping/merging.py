@@ -6,10 +6,10 @@ import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.pose import Pose, fit_rigid
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.result import Fix, Reason
 from ros_vloc.progress import Progress
+from ros_vloc.relocalization.result import Fix, Reason
 from ros_vloc.store.reader import Map
+from ros_vloc.tracking.follower import Follower
 
 MAX_TRIED = 2000
 MAX_PROPOSALS = 50
@@ -19,7 +19,7 @@ MIN_AGREEING_SHARE = 0.7
 AGREE_METRES, AGREE_DEGREES = 0.3, 5.0
 
 
-def align(localizer: Localizer, other: Map, progress: Progress) -> Pose:
+def align(localizer: Follower, other: Map, progress: Progress) -> Pose:
     """The transform from `other`'s frame to that of the localiser's map."""
     there, here, ambiguous = [], [], 0
     for index in progress(range(0, len(other), -(-len(other) // MAX_TRIED)), "finding the overlap"):

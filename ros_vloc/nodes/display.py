@@ -15,9 +15,9 @@ from sensor_msgs.msg import Image, PointCloud2, PointField
 from ros_vloc.evaluation.drawing import draw_matches
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
-from ros_vloc.localization.result import Fix, Result
 from ros_vloc.nodes.conversions import header, pose_message
 from ros_vloc.nodes.inputs import LATCHED
+from ros_vloc.relocalization.result import Fix, Result
 from ros_vloc.store.reader import Map
 
 MAX_LANDMARKS, MAX_KEYFRAMES, MAX_PATH = 200_000, 5000, 1000
@@ -53,10 +53,10 @@ class Display:
             message.data = array.array("B", picture.tobytes())
             self._matches.publish(message)
 
-    def update(self, place: Map, now: int) -> None:
+    def update(self, map_: Map, now: int) -> None:
         head = header(now, self._frame)
         if self._has_newcomer(self._landmarks):
-            points = place.points(MAX_LANDMARKS).astype("<f4")
+            points = map_.points(MAX_LANDMARKS).astype("<f4")
             fields = [
                 PointField(name=name, offset=4 * i, datatype=PointField.FLOAT32, count=1)
                 for i, name in enumerate("xyz")
@@ -72,9 +72,9 @@ class Display:
             self._landmarks.publish(cloud)
         if self._has_newcomer(self._keyframes):
             # Arrows point along x, and a camera looks along z.
-            chosen = np.arange(0, len(place), -(-len(place) // MAX_KEYFRAMES))
+            chosen = np.arange(0, len(map_), -(-len(map_) // MAX_KEYFRAMES))
             poses = [
-                pose_message(place.pose(index) @ BODY_FROM_OPTICAL.inverse()) for index in chosen
+                pose_message(map_.pose(index) @ BODY_FROM_OPTICAL.inverse()) for index in chosen
             ]
             self._keyframes.publish(PoseArray(header=head, poses=poses))
         if self._path.get_subscription_count():

@@ -12,13 +12,13 @@ from tf2_msgs.msg import TFMessage
 
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization.correction import Correction
-from ros_vloc.localization.estimator import Belief
-from ros_vloc.localization.result import Fix
 from ros_vloc.nodes.conversions import header, pose_with_covariance, transform_message, vector
 from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.nodes.px4 import Px4Output
+from ros_vloc.relocalization.result import Fix
 from ros_vloc.settings import FrameSettings, RelocalizerSettings
+from ros_vloc.tracking.correction import Correction
+from ros_vloc.tracking.estimator import Belief
 
 #: The twist is a difference of poses, and its variance is not known; filters should not fuse it.
 _UNKNOWN_TWIST = np.eye(6).ravel() * 1e3

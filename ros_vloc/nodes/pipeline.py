@@ -13,15 +13,12 @@ from ros_vloc.evaluation.tally import Tally
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.transforms import TransformError
-from ros_vloc.localization.estimator import State
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.navigator import Navigator
-from ros_vloc.localization.result import Fix
 from ros_vloc.nodes.display import Display
 from ros_vloc.nodes.inputs import Inputs
 from ros_vloc.nodes.newest import Newest
 from ros_vloc.nodes.outputs import Outputs
 from ros_vloc.nodes.run import Worker
+from ros_vloc.relocalization.result import Fix
 from ros_vloc.settings import (
     CameraSettings,
     FrameSettings,
@@ -29,6 +26,9 @@ from ros_vloc.settings import (
     RelocalizerSettings,
 )
 from ros_vloc.sources.camera_input import CameraInput
+from ros_vloc.tracking.estimator import State
+from ros_vloc.tracking.follower import Follower
+from ros_vloc.tracking.navigator import Navigator
 
 #: Odometry older than this no longer says where the robot is.
 ODOMETRY_TIMEOUT = SECOND // 2
@@ -61,7 +61,7 @@ class Pipeline:
         self._inputs = Inputs(node, cameras, frames, self._image, self._motion)
         self.worker = Worker(self._step)
 
-    def use(self, localizer: Localizer | None) -> None:
+    def use(self, localizer: Follower | None) -> None:
         """Change the map. Nothing known in the old one survives."""
         with self._inputs.lock:
             # Autopilots must see the change of map as a reset.

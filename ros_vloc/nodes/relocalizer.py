@@ -12,15 +12,14 @@ from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
 from ros_vloc.errors import VlocError
-from ros_vloc.localization.estimator import State
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.result import Refusal
+from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.nodes.conversions import diagnostics
 from ros_vloc.nodes.inputs import LATCHED, declare_cameras, steady_timer
 from ros_vloc.nodes.parameters import declare, refuse_unknown
 from ros_vloc.nodes.pipeline import Pipeline
 from ros_vloc.nodes.problem_log import ProblemLog
 from ros_vloc.nodes.run import run
+from ros_vloc.relocalization.result import Refusal
 from ros_vloc.settings import (
     FrameSettings,
     LocalizationSettings,
@@ -29,6 +28,7 @@ from ros_vloc.settings import (
 )
 from ros_vloc.sources.messages import frame_name, pose_of
 from ros_vloc.store.reader import Map
+from ros_vloc.tracking.estimator import State
 
 log = logging.getLogger(__name__)
 
@@ -102,15 +102,15 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
         path = self.get_parameter("map").value
         if not path or not isinstance(path, str):
             raise VlocError("set the parameter `map` to a map's file")
-        place = Map(path)
-        localizer = Localizer(place, self._runtime, self._localization)
+        map_ = Map(path)
+        localizer = Localizer(map_, self._runtime, self._localization)
         localizer.prepare(
-            place.placed(0).camera
+            map_.keyframe(0).camera
         )  # most likely the camera that frames will come from
         self._pipeline.use(localizer)
         self._failure = None
-        log.info("loaded %s: %d keyframes", place.path, len(place))
-        return f"loaded {place.path}"
+        log.info("loaded %s: %d keyframes", map_.path, len(map_))
+        return f"loaded {map_.path}"
 
     def _load_map(self, _request: Any, response: Any) -> Any:
         try:

@@ -57,8 +57,8 @@ def _learn_sketch(signatures: np.ndarray) -> dict[str, np.ndarray]:
     return {"vlad/sketch": principal_axes(sample, SKETCH_LENGTH)[0].astype(np.float16)}
 
 
-def plain_index(place: Map) -> SignatureIndex:
-    return SignatureIndex.of(place.arrays, place.signatures, place.kind.descriptor_length)
+def plain_index(map_: Map) -> SignatureIndex:
+    return SignatureIndex.of(map_.arrays, map_.signatures, map_.kind.descriptor_length)
 
 
 class SignatureIndex:

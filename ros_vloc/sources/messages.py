@@ -21,12 +21,12 @@ def frame_name(name: str) -> str:
 def pose_of(message: Any) -> Pose:
     """From TransformStamped, PoseStamped, PoseWithCovarianceStamped or Odometry."""
     if hasattr(message, "transform"):
-        place, turn = message.transform.translation, message.transform.rotation
+        map_, turn = message.transform.translation, message.transform.rotation
     else:
         pose = getattr(message.pose, "pose", message.pose)
-        place, turn = pose.position, pose.orientation
+        map_, turn = pose.position, pose.orientation
     try:
-        return Pose.from_values([place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w])
+        return Pose.from_values([map_.x, map_.y, map_.z, turn.x, turn.y, turn.z, turn.w])
     except ValueError as error:
         raise VlocError(
             f"a pose in {message.header.frame_id[:80]!r} is invalid: {error}"

@@ -24,7 +24,7 @@ from ros_vloc.store.records import (
     Header,
     Keyframe,
     Landmarks,
-    Placed,
+    MapKeyframe,
     Quality,
     Structure,
 )
@@ -167,7 +167,7 @@ class Map(MapFile):
         super()._read_header()
         if self.quality is None:
             raise unfinished(self.path)
-        self.placed = lru_cache(CACHED_KEYFRAMES)(self._read_placed)
+        self.keyframe = lru_cache(CACHED_KEYFRAMES)(self._read_map_keyframe)
         with self._reading() as database:
             lengths = database.execute("SELECT max(length(npy)) FROM arrays").fetchone()
             if lengths[0] > schema.MAX_FIELD_BYTES:
@@ -246,7 +246,7 @@ class Map(MapFile):
             joined += blob
         return joined
 
-    def _read_placed(self, index: int) -> Placed:
+    def _read_map_keyframe(self, index: int) -> MapKeyframe:
         with self._reading():
             row = self._row("keyframes", index)
             keypoints, camera = (
@@ -257,7 +257,9 @@ class Map(MapFile):
             landmarks = self._landmarks(keypoints["landmark"].copy())
         scores = keypoints["score"].astype(np.float32)
         features = Features(keypoints["pixel"].copy(), scores, landmarks.descriptors, camera.size)
-        return Placed(index, camera, self.pose(index), features, landmarks, self.neighbours(index))
+        return MapKeyframe(
+            index, camera, self.pose(index), features, landmarks, self.neighbours(index)
+        )
 
 
 def unfinished(path: Path) -> VlocError:

@@ -101,7 +101,7 @@ class Landmarks:
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
+class MapKeyframe:
     """A keyframe of a finished map, with what it sees."""
 
     index: int

@@ -35,33 +35,33 @@ class Part:
             self._key(name): arrays[name].astype(spec.dtype) for name, spec in self.specs.items()
         }
 
-    def read(self, place: Map) -> Arrays:
+    def read(self, map_: Map) -> Arrays:
         """Floats come back as float32."""
-        if self.name not in trained_parts(place):
+        if self.name not in trained_parts(map_):
             raise VlocError(
-                f"{place.path} lacks the trained part {self.name!r}; run `vloc train {place.path}`"
+                f"{map_.path} lacks the trained part {self.name!r}; run `vloc train {map_.path}`"
             )
-        arrays = {name: place.arrays.get(self._key(name), np.empty(0, bool)) for name in self.specs}
-        if not self._fits(place, arrays):
+        arrays = {name: map_.arrays.get(self._key(name), np.empty(0, bool)) for name in self.specs}
+        if not self._fits(map_, arrays):
             raise VlocError(
-                f"the part {self.name!r} of {place.path} is damaged; run `vloc train` again"
+                f"the part {self.name!r} of {map_.path} is damaged; run `vloc train` again"
             )
         return {
             name: a.astype(np.float32) if a.dtype.kind == "f" else a for name, a in arrays.items()
         }
 
-    def size_in(self, place: Map) -> int:
+    def size_in(self, map_: Map) -> int:
         """In bytes."""
-        return sum(place.arrays[self._key(name)].nbytes for name in self.specs)
+        return sum(map_.arrays[self._key(name)].nbytes for name in self.specs)
 
     def _key(self, name: str) -> str:
         return f"{PREFIX}{self.name}/{name}"
 
-    def _fits(self, place: Map, arrays: Arrays) -> bool:
+    def _fits(self, map_: Map, arrays: Arrays) -> bool:
         sizes: dict[int | str, int] = {
-            "keyframes": len(place),
-            "landmarks": place.landmark_count,
-            "length": place.kind.descriptor_length,
+            "keyframes": len(map_),
+            "landmarks": map_.landmark_count,
+            "length": map_.kind.descriptor_length,
         }
         for name, spec in self.specs.items():
             array = arrays[name]
@@ -79,5 +79,5 @@ class Part:
         )
 
 
-def trained_parts(place: Map) -> list[str]:
-    return sorted({name.split("/")[1] for name in place.arrays if name.startswith(PREFIX)})
+def trained_parts(map_: Map) -> list[str]:
+    return sorted({name.split("/")[1] for name in map_.arrays if name.startswith(PREFIX)})

@@ -125,10 +125,10 @@ class MapWriter:
             if self.draft_path != self.path:
                 self.draft_path.unlink(missing_ok=True)
 
-    def copy(self, place: MapFile, arrays: Mapping[str, np.ndarray]) -> None:
+    def copy(self, map_: MapFile, arrays: Mapping[str, np.ndarray]) -> None:
         """Put a copy of a map in place, all at once, with these arrays added or replaced."""
         with self._new_file(self.path) as database:
-            place.copy_into(database)
+            map_.copy_into(database)
             _insert_arrays(database, arrays)
 
     def _beside(self, suffix: str) -> Path:

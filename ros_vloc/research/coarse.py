@@ -13,13 +13,13 @@ from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method, load_method
 from ros_vloc.features.nearest import mutual_nearest
 from ros_vloc.features.types import Features
-from ros_vloc.features.views import Sighting, observe
+from ros_vloc.features.views import QueryFeatures, observe
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.posed_views import PosedView, pose_from_views
 from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential
-from ros_vloc.localization.cascade import MIN_KEYPOINTS, scales_for
-from ros_vloc.localization.matches import RATIO
+from ros_vloc.relocalization.cascade import MIN_KEYPOINTS, scales_for
+from ros_vloc.relocalization.matches import RATIO
 from ros_vloc.retrieval.index import Retriever
 from ros_vloc.store.reader import CACHED_KEYFRAMES, Map
 
@@ -39,82 +39,78 @@ class Guess:
 
 @dataclass(frozen=True)
 class Guesser:
-    place: Map
+    map_: Map
     method: Method
     retriever: Retriever
 
     def by_relative_poses(self, frame: Frame) -> Guess:
-        sighting, ranked = self._retrieve(frame)
+        query, ranked = self._retrieve(frame)
         views = []
         for index in ranked[:MATCHED]:
-            own = Sighting.of(self.place[index].own_features(), self.place[index].camera)
-            pairs = _nearest(
-                own.features, sighting.features, self.place.kind.least_similarity, RATIO
-            )
-            essential, inliers = _verified(own, sighting, pairs)
+            own = QueryFeatures.of(self.map_[index].own_features(), self.map_[index].camera)
+            pairs = _nearest(own.features, query.features, self.map_.kind.least_similarity, RATIO)
+            essential, inliers = _verified(own, query, pairs)
             if essential is not None and len(inliers) >= MIN_INLIERS:
-                rays = own.rays[inliers[:, 0]], sighting.rays[inliers[:, 1]]
-                views.append(PosedView(self.place.pose(index), essential, *rays))
+                rays = own.rays[inliers[:, 0]], query.rays[inliers[:, 1]]
+                views.append(PosedView(self.map_.pose(index), essential, *rays))
         if not views:
             return Guess(None, ranked)
-        return Guess(pose_from_views(views, float(np.median(sighting.pixel_sizes))), ranked)
+        return Guess(pose_from_views(views, float(np.median(query.pixel_sizes))), ranked)
 
     def nearest_by_learned_matches(self, frame: Frame) -> Guess:
-        (sighting, ranked), match = self._retrieve(frame), self.method.match
+        (query, ranked), match = self._retrieve(frame), self.method.match
         assert match
         return self._nearest_keyframe(
-            ranked, lambda k: len(match(sighting.features, self.place[k].own_features()))
+            ranked, lambda k: len(match(query.features, self.map_[k].own_features()))
         )
 
     def by_sift(self) -> Callable[[Frame], Guess]:
         """The nearest keyframe by the SIFT matches that RANSAC keeps."""
         sift = load_method("sift")
-        stored = self.place.kind == sift.kind
-        if not (stored or self.place[0].thumbnail):
+        stored = self.map_.kind == sift.kind
+        if not (stored or self.map_[0].thumbnail):
             raise VlocError("the map has neither SIFT features nor thumbnails to find them in")
 
         @lru_cache(CACHED_KEYFRAMES)
-        def sighting_of(index: int) -> Sighting:
-            keyframe = self.place[index]
+        def sighting_of(index: int) -> QueryFeatures:
+            keyframe = self.map_[index]
             if stored:
-                return Sighting.of(keyframe.own_features(), keyframe.camera)
+                return QueryFeatures.of(keyframe.own_features(), keyframe.camera)
             image = cv2.imdecode(
                 np.frombuffer(keyframe.thumbnail or b" ", np.uint8), cv2.IMREAD_GRAYSCALE
             )
             image = np.zeros((8, 8), np.uint8) if image is None else image
-            return Sighting.of(sift.extract(image), keyframe.camera.resized(*image.shape[::-1]))
+            return QueryFeatures.of(
+                sift.extract(image), keyframe.camera.resized(*image.shape[::-1])
+            )
 
         def guess(frame: Frame) -> Guess:
-            sighting, ranked = self._retrieve(frame)
+            query, ranked = self._retrieve(frame)
             if not stored:  # at twice a thumbnail's scale, as more would find nothing to match
-                sighting = observe(
+                query = observe(
                     frame, min(1, 2 * sighting_of(0).features.size[0] / frame.camera.width), sift
                 )
 
             def inliers(index: int) -> int:
                 own = sighting_of(index)
-                pairs = _nearest(own.features, sighting.features, 0, SIFT_RATIO)
-                return max(
-                    len(_verified(own, sighting, pairs)[1]), _on_one_plane(own, sighting, pairs)
-                )
+                pairs = _nearest(own.features, query.features, 0, SIFT_RATIO)
+                return max(len(_verified(own, query, pairs)[1]), _on_one_plane(own, query, pairs))
 
             return self._nearest_keyframe(ranked, inliers)
 
         return guess
 
-    def _retrieve(self, frame: Frame) -> tuple[Sighting, list[int]]:
-        sighting = observe(
-            frame, scales_for(frame.camera, self.place.placed(0).camera.focal)[1], self.method
+    def _retrieve(self, frame: Frame) -> tuple[QueryFeatures, list[int]]:
+        query = observe(
+            frame, scales_for(frame.camera, self.map_.keyframe(0).camera.focal)[1], self.method
         )
-        enough = len(sighting) >= MIN_KEYPOINTS
-        return sighting, self.retriever.rank(sighting.features, RANKED)[
-            0
-        ].tolist() if enough else []
+        enough = len(query) >= MIN_KEYPOINTS
+        return query, self.retriever.rank(query.features, RANKED)[0].tolist() if enough else []
 
     def _nearest_keyframe(self, ranked: list[int], count: Callable[[int], int]) -> Guess:
         counts = {index: count(index) for index in ranked[:MATCHED]}
         ranked = sorted(ranked, key=lambda index: -counts.get(index, -1))
-        return Guess(self.place.pose(ranked[0]) if any(counts.values()) else None, ranked)
+        return Guess(self.map_.pose(ranked[0]) if any(counts.values()) else None, ranked)
 
 
 def _nearest(first: Features, second: Features, least: float, ratio: float) -> np.ndarray:
@@ -122,7 +118,7 @@ def _nearest(first: Features, second: Features, least: float, ratio: float) -> n
 
 
 def _verified(
-    first: Sighting, second: Sighting, pairs: np.ndarray
+    first: QueryFeatures, second: QueryFeatures, pairs: np.ndarray
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """The essential matrix that most pairs fit, and those pairs."""
     rays = first.rays[pairs[:, 0]], second.rays[pairs[:, 1]]
@@ -133,7 +129,7 @@ def _verified(
     ]
 
 
-def _on_one_plane(first: Sighting, second: Sighting, pairs: np.ndarray) -> int:
+def _on_one_plane(first: QueryFeatures, second: QueryFeatures, pairs: np.ndarray) -> int:
     """How many pairs one homography fits. Two views from one spot have no essential matrix."""
     if len(pairs) < 8:
         return 0

@@ -67,8 +67,8 @@ class Codebook:
 
 
 class AsmkRetriever:
-    def __init__(self, place: Map) -> None:
-        arrays = PART.read(place)
+    def __init__(self, map_: Map) -> None:
+        arrays = PART.read(map_)
         self.codebook = Codebook(arrays["mean"], arrays["projection"], arrays["words"])
         order = np.argsort(arrays["entry_words"], kind="stable")
         self._keyframes, self._codes = (
@@ -77,7 +77,7 @@ class AsmkRetriever:
         )
         self._counts = np.bincount(arrays["entry_words"], minlength=len(arrays["words"]))
         self._starts = np.cumsum(self._counts) - self._counts
-        self._norms = np.sqrt(np.maximum(np.bincount(self._keyframes, minlength=len(place)), 1))
+        self._norms = np.sqrt(np.maximum(np.bincount(self._keyframes, minlength=len(map_)), 1))
 
     def rank(self, features: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
         scores = self.scores(*self.codebook.assign(features, QUERY_WORDS))
@@ -96,8 +96,8 @@ class AsmkRetriever:
         return np.asarray(votes / self._norms / np.sqrt(max(len(words), 1)))
 
 
-def train(place: Map, progress: Progress) -> Arrays:
-    sample = sample_descriptors(lambda index: place[index].own_features(), len(place))
+def train(map_: Map, progress: Progress) -> Arrays:
+    sample = sample_descriptors(lambda index: map_[index].own_features(), len(map_))
     mean, projection = whitening(sample, BITS)
     words = learn_words(
         unit((sample - mean) @ projection), int(np.clip(len(sample) // 20, QUERY_WORDS, MAX_WORDS))
@@ -105,11 +105,11 @@ def train(place: Map, progress: Progress) -> Arrays:
     # Rounded as they will be stored, or the residuals would be of other words than a query's.
     codebook = Codebook(mean, projection, words.astype(np.float16).astype(np.float32))
     entries = [
-        codebook.encode(*codebook.assign(place[index].own_features(), 1))
-        for index in progress(range(len(place)), "training asmk")
+        codebook.encode(*codebook.assign(map_[index].own_features(), 1))
+        for index in progress(range(len(map_)), "training asmk")
     ]
     return vars(codebook) | {
         "entry_words": np.concatenate([words for words, _ in entries]),
-        "entry_keyframes": np.repeat(np.arange(len(place)), [len(words) for words, _ in entries]),
+        "entry_keyframes": np.repeat(np.arange(len(map_)), [len(words) for words, _ in entries]),
         "entry_codes": np.concatenate([codes for _, codes in entries]),
     }

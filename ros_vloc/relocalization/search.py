@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from ros_vloc.features.types import Matcher
-from ros_vloc.features.views import Sighting
+from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization.hypothesis import (
+from ros_vloc.relocalization.hypothesis import (
     INLIER_SIGMAS,
     Hypothesis,
     errors_under,
@@ -19,16 +19,16 @@ from ros_vloc.localization.hypothesis import (
     refined,
     seen_from_the_other_side,
 )
-from ros_vloc.localization.matches import (
+from ros_vloc.relocalization.matches import (
     Matches,
     match_guided,
     match_learned,
     match_nearest,
 )
-from ros_vloc.localization.nearby import Expectation
+from ros_vloc.relocalization.nearby import Expectation
 from ros_vloc.retrieval.index import Retriever
 from ros_vloc.store.reader import Map
-from ros_vloc.store.records import Placed
+from ros_vloc.store.records import MapKeyframe
 
 RETRIEVED = 60
 #: So many candidates are matched at first, and so many if that leaves doubt.
@@ -51,18 +51,18 @@ CONTENDER_SCORE = 0.8
 class Search:
     def __init__(
         self,
-        place: Map,
+        map_: Map,
         plain: Retriever,
         chosen: Retriever,
-        sighting: Sighting,
-        unsteered: Sighting,
+        query: QueryFeatures,
+        unsteered: QueryFeatures,
         turn: int,
     ) -> None:
-        self._map, self._chosen = place, None if chosen is plain else chosen
+        self._map, self._chosen = map_, None if chosen is plain else chosen
         #: As steered to a roll of `turn` degrees, and as it was found.
-        self.sighting, self.unsteered, self.turn = sighting, unsteered, turn
+        self.query, self.unsteered, self.turn = query, unsteered, turn
         # The checks on a pose go by plain likeness, whichever method ranks the candidates.
-        alike, self.scores = plain.rank(sighting.features, RETRIEVED)
+        alike, self.scores = plain.rank(query.features, RETRIEVED)
         self._alike: list[int] = alike.tolist()
         #: By keyframe. No pose had any part in making these, so they can vouch for one.
         self.matches: dict[int, Matches] = {}
@@ -72,13 +72,13 @@ class Search:
     def ranked(self) -> list[int]:
         if self._chosen is None:
             return self._alike
-        return [int(k) for k in self._chosen.rank(self.sighting.features, ALL_CANDIDATES)[0]]
+        return [int(k) for k in self._chosen.rank(self.query.features, ALL_CANDIDATES)[0]]
 
     def match(self, keyframes: Sequence[int]) -> None:
         """Match by nearest neighbours, where that has not been done."""
         if fresh := [index for index in keyframes if index not in self.matches]:
-            placed = [self._map.placed(index) for index in fresh]
-            found = match_nearest(self.sighting, placed, self._map.kind.least_similarity)
+            placed = [self._map.keyframe(index) for index in fresh]
+            found = match_nearest(self.query, placed, self._map.kind.least_similarity)
             self.matches.update(zip(fresh, found, strict=True))
 
     def promise(self) -> int:
@@ -101,7 +101,7 @@ class Search:
         for index in (*preferred, *self._by_count()):
             if index not in self.learned:
                 self.match([index])
-                self.learned[index] = match_learned(self.sighting, self._map.placed(index), matcher)
+                self.learned[index] = match_learned(self.query, self._map.keyframe(index), matcher)
                 return
 
     def likeliest(self) -> Hypothesis | None:
@@ -120,17 +120,19 @@ class Search:
             best = self._best_place(PLACES_TRIED)
         return best and self.sharpened(best)
 
-    def around(self, keyframes: Sequence[int]) -> list[Placed]:
+    def around(self, keyframes: Sequence[int]) -> list[MapKeyframe]:
         """The first few of these keyframes, and the first one's neighbours."""
-        near = dict.fromkeys([*keyframes[:3], *self._map.placed(keyframes[0]).neighbours.tolist()])
-        return [self._map.placed(index) for index in list(near)[:GUIDED_KEYFRAMES]]
+        near = dict.fromkeys(
+            [*keyframes[:3], *self._map.keyframe(keyframes[0]).neighbours.tolist()]
+        )
+        return [self._map.keyframe(index) for index in list(near)[:GUIDED_KEYFRAMES]]
 
     def guided(
         self, pose: Pose, keyframes: Sequence[int], known: Sequence[Matches] = ()
     ) -> Hypothesis | None:
         """The pose refitted to all the landmarks round these keyframes that are where it says."""
         found = match_guided(
-            self.sighting, pose, self.around(keyframes), self._map.kind.least_similarity
+            self.query, pose, self.around(keyframes), self._map.kind.least_similarity
         )
         return refined(Matches.joined([*known, found]), pose)
 
@@ -151,7 +153,7 @@ class Search:
 
     def rivals(self, best: Hypothesis, support: int) -> Iterator[Hypothesis]:
         """Other poses that the matches allow, here or in other places that look like this."""
-        own = {*best.keyframes, *self._map.placed(best.keyframes[0]).neighbours.tolist()}
+        own = {*best.keyframes, *self._map.keyframe(best.keyframes[0]).neighbours.tolist()}
         self.match(self._other_places(own))
         everything = Matches.concatenated([*self.matches.values(), *self.learned.values()])
         unexplained = everything[errors_under(everything, best.pose) > 2 * INLIER_SIGMAS]
@@ -193,7 +195,7 @@ class Search:
         for _ in range(count):
             if not left:
                 return
-            near = {left[0], *self._map.placed(left[0]).neighbours.tolist()}
+            near = {left[0], *self._map.keyframe(left[0]).neighbours.tolist()}
             yield [index for index in left if index in near]
             left = [index for index in left if index not in near]
 

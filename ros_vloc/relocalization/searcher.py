@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ros_vloc.features.steering import Steering
-from ros_vloc.features.views import Sighting
-from ros_vloc.localization.hypothesis import Hypothesis
-from ros_vloc.localization.search import Search
-from ros_vloc.localization.verification import outline
-from ros_vloc.retrieval.choice import load_retriever
+from ros_vloc.features.views import QueryFeatures
+from ros_vloc.relocalization.hypothesis import Hypothesis
+from ros_vloc.relocalization.search import Search
+from ros_vloc.relocalization.verification import outline
 from ros_vloc.retrieval.index import Retriever, plain_index
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
@@ -21,22 +20,22 @@ MIRROR_HINT = 0.15
 
 class Searcher:
     def __init__(
-        self, place: Map, retrieval: str, steering: Steering, stopwatch: Stopwatch
+        self, map_: Map, ranking: Retriever | None, steering: Steering, stopwatch: Stopwatch
     ) -> None:
-        self._map, self._steering, self._stopwatch = place, steering, stopwatch
-        self._plain = plain_index(place)
-        self._chosen = load_retriever(retrieval, place, self._plain)
+        self._map, self._steering, self._stopwatch = map_, steering, stopwatch
+        self._plain = plain_index(map_)
+        self._chosen = ranking or self._plain
 
     def search(
-        self, sighting: Sighting, turn: int | None = None, retriever: Retriever | None = None
+        self, query: QueryFeatures, turn: int | None = None, retriever: Retriever | None = None
     ) -> Search:
         """At a roll of `turn` degrees; by default, that at which the sighting was found."""
-        turn = sighting.turn if turn is None else turn % 360
+        turn = query.turn if turn is None else turn % 360
         with self._stopwatch("retrieval"):
-            further = (turn - sighting.turn) % 360
-            steered = self._steering.turned(sighting, further) if further else sighting
+            further = (turn - query.turn) % 360
+            steered = self._steering.turned(query, further) if further else query
             plain, chosen = retriever or self._plain, retriever or self._chosen
-            return Search(self._map, plain, chosen, steered, sighting, turn)
+            return Search(self._map, plain, chosen, steered, query, turn)
 
     def mirrored(self, search: Search) -> Search:
         mirror = self.search(self._steering.mirrored(search.unsteered), retriever=self._plain)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ros_vloc.geometry.pnp import MEDIAN_ERROR, MIN_POINTS, Reprojection, ransac_pose
 from ros_vloc.geometry.pose import Pose, exp_rotation
-from ros_vloc.localization.matches import Matches
+from ros_vloc.relocalization.matches import Matches
 
 #: A match fits a pose when its error is under this many sigmas.
 INLIER_SIGMAS = 4.0

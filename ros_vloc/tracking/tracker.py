@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ros_vloc.geometry.frame import SECOND, Frame
-from ros_vloc.localization.cascade import MIN_KEYPOINTS, Cascade
-from ros_vloc.localization.flow import Track, follow
-from ros_vloc.localization.judge import Attempt, Judge
-from ros_vloc.localization.nearby import Expectation, Neighbourhoods
-from ros_vloc.localization.result import Reason, Result
-from ros_vloc.localization.searcher import Searcher
+from ros_vloc.relocalization.cascade import MIN_KEYPOINTS, Cascade
+from ros_vloc.relocalization.judge import Attempt, Judge
+from ros_vloc.relocalization.nearby import Expectation, Neighbourhoods
+from ros_vloc.relocalization.result import Reason, Result
+from ros_vloc.relocalization.searcher import Searcher
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
+from ros_vloc.tracking.flow import Track, follow
 
 #: After a failed refresh, flow goes on alone for this many frames before the next try.
 REFRESH_PAUSE = 2
@@ -27,7 +27,7 @@ FAST_STEP = SECOND // 20
 class NearLook:
     """A fix of a frame whose place is roughly known, in three steps."""
 
-    place: Map
+    map_: Map
     cascade: Cascade
     searcher: Searcher
     neighbourhoods: Neighbourhoods
@@ -41,12 +41,12 @@ class NearLook:
     def steps(self, frame: Frame, expected: Expectation) -> Iterator[Attempt | None]:
         """None after each step but the last."""
         nearby = self.neighbourhoods.around(expected.map_from_camera, frame.camera)
-        turn = 0 if self.place.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
-        sighting = self.cascade.observe(frame, self.cascade.scales(frame.camera)[0], turn)
+        turn = 0 if self.map_.kind.survives_turning else int(np.round(nearby.roll / 45)) * 45 % 360
+        query = self.cascade.observe(frame, self.cascade.scales(frame.camera)[0], turn)
         yield None
-        if len(sighting) < MIN_KEYPOINTS:
+        if len(query) < MIN_KEYPOINTS:
             return
-        search = self.searcher.search(sighting, turn, nearby)
+        search = self.searcher.search(query, turn, nearby)
         with self.stopwatch("matching and solving"):
             best = search.best(near=expected)
         yield None
@@ -67,7 +67,7 @@ class Tracker:
         if last is None or not last.continues_into(frame):
             return None
         with self._look.stopwatch("tracking"):
-            followed = follow(self._look.place, last, frame, expected.map_from_camera)
+            followed = follow(self._look.map_, last, frame, expected.map_from_camera)
         if followed is None:
             return None
         (self._track, fix), self._pause = followed, max(0, self._pause - 1)
@@ -107,7 +107,7 @@ class Tracker:
             fresh = Track.start(frame, attempt)
         if fresh and now.frame is not frame:
             with self._look.stopwatch("tracking"):
-                followed = follow(self._look.place, fresh, now.frame, now.pose)
+                followed = follow(self._look.map_, fresh, now.frame, now.pose)
             fresh = followed[0] if followed else None
         changed = attempt and attempt.objection is Reason.SCENE_CHANGED
         self._track, self._pause = (

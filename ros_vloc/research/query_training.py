@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from ros_vloc.errors import VlocError
-from ros_vloc.localization.query_network import LAYERS, VIEW, WAVES, Viewpoints, forward
 from ros_vloc.progress import Progress
+from ros_vloc.research.query_network import LAYERS, VIEW, WAVES, Viewpoints, forward
 from ros_vloc.store.reader import Map
 from ros_vloc.store.trained import Arrays
 
@@ -18,22 +18,22 @@ LEARNING_RATE = 2e-4
 HELD_OUT = 8
 
 
-def train(place: Map, progress: Progress) -> Arrays:
+def train(map_: Map, progress: Progress) -> Arrays:
     rng = np.random.default_rng(0)
-    extent = np.linalg.norm(place.points(2000).std(axis=0))
+    extent = np.linalg.norm(map_.points(2000).std(axis=0))
     waves = (rng.normal(size=(3, WAVES)) * np.geomspace(1, 8, WAVES) / extent).astype(np.float32)
-    viewpoints = Viewpoints(place, waves)
-    usual = _usual_views(place, viewpoints)
-    ids, *everything = _examples(place, viewpoints, usual)
+    viewpoints = Viewpoints(map_, waves)
+    usual = _usual_views(map_, viewpoints)
+    ids, *everything = _examples(map_, viewpoints, usual)
     held = ids % HELD_OUT == 0
     if held.all() or not held.any():
-        raise VlocError(f"{place.path} has too few landmarks seen twice to learn views from")
+        raise VlocError(f"{map_.path} has too few landmarks seen twice to learn views from")
     examples, count = [torch.from_numpy(x[~held]) for x in everything], np.count_nonzero(~held)
 
     weights = {}
     for name, shape in LAYERS.items():
         rows, columns = (
-            place.kind.descriptor_length if size == "length" else int(size) for size in shape
+            map_.kind.descriptor_length if size == "length" else int(size) for size in shape
         )
         scale = {"up": 0, "down": 1, "of_change": 1}.get(name, 1 / np.sqrt(rows))
         weights[name] = torch.tensor(
@@ -64,23 +64,23 @@ def _share_that_holds(
     )
 
 
-def _usual_views(place: Map, viewpoints: Viewpoints) -> np.ndarray:
-    sums, counts = np.zeros((place.landmark_count, VIEW)), np.zeros((place.landmark_count, 1))
-    for placed in map(place.placed, range(len(place))):
+def _usual_views(map_: Map, viewpoints: Viewpoints) -> np.ndarray:
+    sums, counts = np.zeros((map_.landmark_count, VIEW)), np.zeros((map_.landmark_count, 1))
+    for placed in map(map_.keyframe, range(len(map_))):
         seen = placed.landmarks
         sums[seen.ids] += viewpoints.views(seen.points, placed.pose, placed.camera.focal)
         counts[seen.ids] += 1
     return sums / np.maximum(counts, 1)
 
 
-def _examples(place: Map, viewpoints: Viewpoints, usual: np.ndarray) -> list[np.ndarray]:
+def _examples(map_: Map, viewpoints: Viewpoints, usual: np.ndarray) -> list[np.ndarray]:
     """The landmarks, the network's three inputs, and the descriptors that were really seen."""
     parts = []
-    for index in range(0, len(place), -(-len(place) // MAX_KEYFRAMES)):
+    for index in range(0, len(map_), -(-len(map_) // MAX_KEYFRAMES)):
         keyframe, placed, has_landmark = (
-            place[index],
-            place.placed(index),
-            place.landmark_ids(index) >= 0,
+            map_[index],
+            map_.keyframe(index),
+            map_.landmark_ids(index) >= 0,
         )
         known, own = placed.landmarks, keyframe.own_features().descriptors[has_landmark]
         inputs = viewpoints.inputs(known.points, placed.pose, placed.camera.focal, usual[known.ids])

@@ -11,7 +11,7 @@ from scipy.spatial import cKDTree
 from ros_vloc.features.types import Features, unit
 from ros_vloc.geometry.camera import Camera, dehomogenise, homogeneous
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization.matches import Matches
+from ros_vloc.relocalization.matches import Matches
 from ros_vloc.retrieval.index import top
 from ros_vloc.store.reader import Map
 
@@ -55,8 +55,8 @@ class Nearby:
 
 
 class Neighbourhoods:
-    def __init__(self, place: Map) -> None:
-        self._map, self._tree = place, cKDTree(place.positions)
+    def __init__(self, map_: Map) -> None:
+        self._map, self._tree = map_, cKDTree(map_.positions)
 
     def doubles(
         self, pose: Pose, camera: Camera, resembles: Callable[[list[int]], bool]
@@ -79,7 +79,7 @@ class Neighbourhoods:
         near = self._closest(pose)
         in_view = []
         for index in near:
-            points = self._map.placed(int(index)).landmarks.points[::8]
+            points = self._map.keyframe(int(index)).landmarks.points[::8]
             in_view.append(np.count_nonzero(camera.sees(dehomogenise(pose.apply_inverse(points)))))
         # Nearness keeps a say, since a far keyframe sees the same things differently.
         near = near[top(np.array(in_view) * np.linspace(1, 0.6, len(near)), SHORTLIST)]

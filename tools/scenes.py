@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ros_vloc.evaluation.render import Panel, Renderer
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
+from tools.render import Panel, Renderer
 
 CAMERA = Camera(640, 480, 480.0, 480.0, 319.5, 239.5)
 #: Ahead of the base's centre, to its left and above it, and tilted down by ten degrees.

@@ -8,43 +8,38 @@ from contextlib import AbstractContextManager
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ros_vloc.features.method import Method, load_method
+from ros_vloc.features.method import Method
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.types import Features
-from ros_vloc.features.views import Sighting
+from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization.cascade import Cascade, load_engines
-from ros_vloc.localization.judge import Attempt, Judge
-from ros_vloc.localization.matches import match_guided
-from ros_vloc.localization.nearby import Expectation, Neighbourhoods
-from ros_vloc.localization.refinement import load_refiner
-from ros_vloc.localization.result import Reason, Refusal, Result
-from ros_vloc.localization.searcher import Searcher
-from ros_vloc.localization.tracker import NearLook, Tracker
-from ros_vloc.settings import MethodSettings
+from ros_vloc.relocalization.cascade import Cascade, load_engines
+from ros_vloc.relocalization.hooks import Hooks
+from ros_vloc.relocalization.judge import Attempt, Judge
+from ros_vloc.relocalization.matches import match_guided
+from ros_vloc.relocalization.nearby import Expectation, Neighbourhoods
+from ros_vloc.relocalization.result import Reason, Refusal, Result
+from ros_vloc.relocalization.searcher import Searcher
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
+from ros_vloc.tracking.tracker import NearLook, Tracker
 
 
-class Localizer:
-    def __init__(
-        self, place: Map, runtime: str | Method = "auto", settings: MethodSettings | None = None
-    ) -> None:
-        """`runtime` is a runtime's name, or the map's method if that is already loaded."""
-        self.map, self.stopwatch = place, Stopwatch()
-        self.method = load_method(place.kind.name, runtime) if isinstance(runtime, str) else runtime
-        settings = settings or MethodSettings()
-        refiner = load_refiner(settings.refinement, place, self.method)
-        searcher = Searcher(place, settings.retrieval, Steering(self.method), self.stopwatch)
-        neighbourhoods = Neighbourhoods(place)
-        judge = Judge(place, searcher, neighbourhoods, self.stopwatch)
-        self.cascade = Cascade(place, self.method, searcher, judge, refiner, self.stopwatch)
+class Follower:
+    def __init__(self, map_: Map, method: Method, hooks: Hooks | None = None) -> None:
+        self.map, self.method, self.stopwatch = map_, method, Stopwatch()
+        hooks = hooks or Hooks()
+        refiner = hooks.refining
+        searcher = Searcher(map_, hooks.ranking, Steering(self.method), self.stopwatch)
+        neighbourhoods = Neighbourhoods(map_)
+        judge = Judge(map_, searcher, neighbourhoods, self.stopwatch)
+        self.cascade = Cascade(map_, self.method, searcher, judge, refiner, self.stopwatch)
         self._look_near = NearLook(
-            place, self.cascade, searcher, neighbourhoods, judge, self.stopwatch
+            map_, self.cascade, searcher, neighbourhoods, judge, self.stopwatch
         )
-        self._aligns = settings.refinement == "query-alignment"
+        self._aligns = hasattr(refiner, "method")
         self._threads = ThreadpoolController()
         self._prepared: list[Camera] = []
         self._trackers: dict[str, Tracker] = {}
@@ -63,14 +58,14 @@ class Localizer:
     def of_features(self, features: Features, camera: Camera) -> Result:
         """As `cold`, for a stored keyframe."""
         with self._one_blas_thread():
-            return _result(self.cascade.of_sighting(Sighting.of(features, camera), camera))
+            return _result(self.cascade.of_sighting(QueryFeatures.of(features, camera), camera))
 
     def landmarks_found(self, frame: Frame, pose: Pose, keyframes: Sequence[int]) -> np.ndarray:
         """Which of these keyframes' landmarks the frame shows, given its pose."""
-        sighting = self.cascade.observe(frame, self.cascade.scales(frame.camera)[1])
+        query = self.cascade.observe(frame, self.cascade.scales(frame.camera)[1])
         # One keyframe at a time, or duplicates of a landmark would compete for its keypoint.
         found = (
-            match_guided(sighting, pose, [self.map.placed(k)], self.map.kind.least_similarity)
+            match_guided(query, pose, [self.map.keyframe(k)], self.map.kind.least_similarity)
             for k in keyframes
         )
         return np.concatenate([matches.landmark_ids for matches in found])

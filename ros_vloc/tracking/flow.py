@@ -11,12 +11,12 @@ from ros_vloc.features.views import picture_of, unmasked
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization import uncertainty
-from ros_vloc.localization.hypothesis import fitting, propose
-from ros_vloc.localization.judge import Attempt
-from ros_vloc.localization.matches import Matches
-from ros_vloc.localization.result import Evidence, Fix
-from ros_vloc.localization.verification import MIN_SUPPORT, objection_to
+from ros_vloc.relocalization import uncertainty
+from ros_vloc.relocalization.hypothesis import fitting, propose
+from ros_vloc.relocalization.judge import Attempt
+from ros_vloc.relocalization.matches import Matches
+from ros_vloc.relocalization.result import Evidence, Fix
+from ros_vloc.relocalization.verification import MIN_SUPPORT, objection_to
 from ros_vloc.store.reader import Map
 
 MAX_POINTS = 120
@@ -50,7 +50,7 @@ class Track:
     def start(frame: Frame, attempt: Attempt) -> Track:
         assert attempt.best
         inliers = attempt.best.inliers
-        pixels = attempt.search.sighting.pixels[inliers.keypoints]
+        pixels = attempt.search.query.pixels[inliers.keypoints]
         # The strongest of each cell first, so that the points cover the image.
         cells = (pixels // (max(frame.camera.size) / 12)) @ (1, 16)
         order = np.lexsort((inliers.keypoints, cells))
@@ -77,7 +77,7 @@ class Track:
         return self.frame.stamp - self.confirmed >= REFRESH_AFTER
 
 
-def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Track, Fix] | None:
+def follow(map_: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Track, Fix] | None:
     """The track in the next frame and the fix that it gives, or None if it is lost."""
     camera, picture = frame.camera, _picture(frame)
     before, after = (
@@ -108,8 +108,8 @@ def follow(place: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Trac
     kept = fitting(arrived, best.pose, FOLLOWED_SIGMAS)
     kept_pixels, pixels = pixels[kept.keypoints], pixels[best.inliers.keypoints]
     measured = uncertainty.of_matches(best)
-    covariance = measured + uncertainty.of_map(place, best)
-    if objection_to(place, best, measured, covariance, len(best), pixels, camera):
+    covariance = measured + uncertainty.of_map(map_, best)
+    if objection_to(map_, best, measured, covariance, len(best), pixels, camera):
         return None
     evidence = Evidence(
         np.array(best.keyframes),

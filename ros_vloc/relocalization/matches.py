@@ -10,11 +10,11 @@ from scipy.spatial import cKDTree
 
 from ros_vloc.features.nearest import best_of_each, mutual_nearest
 from ros_vloc.features.types import Matcher, unit
-from ros_vloc.features.views import Sighting
+from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pnp import Correspondences
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.store.records import Placed
+from ros_vloc.store.records import MapKeyframe
 
 RATIO = 0.9
 #: The noise, in a view's pixels, that matches are first judged by.
@@ -34,11 +34,13 @@ class Matches:
     seen: Correspondences
 
     @staticmethod
-    def of(sighting: Sighting, keypoints: np.ndarray, placed: Placed, rows: np.ndarray) -> Matches:
+    def of(
+        query: QueryFeatures, keypoints: np.ndarray, placed: MapKeyframe, rows: np.ndarray
+    ) -> Matches:
         landmarks = placed.landmarks
         seen = Correspondences(
-            sighting.rays[keypoints],
-            sighting.pixel_sizes[keypoints] * PIXEL_SIGMA,
+            query.rays[keypoints],
+            query.pixel_sizes[keypoints] * PIXEL_SIGMA,
             landmarks.points[rows],
             landmarks.covariances[rows],
         )
@@ -83,7 +85,7 @@ class Matches:
 
 
 def _distinct(
-    keyframes: Sequence[Placed], most: int | None = None
+    keyframes: Sequence[MapKeyframe], most: int | None = None
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For each keyframe: the rows of landmarks that no earlier one has, and where each of its
     landmarks is among all those rows. Neighbours share most landmarks, which need working on once."""
@@ -96,36 +98,38 @@ def _distinct(
     return [np.flatnonzero(part) for part in np.split(is_first, cuts)], np.split(positions, cuts)
 
 
-def match_nearest(sighting: Sighting, keyframes: Sequence[Placed], least: float) -> list[Matches]:
+def match_nearest(
+    query: QueryFeatures, keyframes: Sequence[MapKeyframe], least: float
+) -> list[Matches]:
     """Each keyframe's matches."""
     fresh, positions = _distinct(keyframes, STRONGEST)
     descriptors = np.concatenate(
         [k.landmarks.descriptors[rows] for k, rows in zip(keyframes, fresh, strict=True)]
     )
-    similarities = descriptors @ sighting.features.descriptors[:STRONGEST].T
+    similarities = descriptors @ query.features.descriptors[:STRONGEST].T
     found = [mutual_nearest(similarities[rows], least, RATIO) for rows in positions]
     return [
-        Matches.of(sighting, pairs[:, 1], k, pairs[:, 0])
+        Matches.of(query, pairs[:, 1], k, pairs[:, 0])
         for k, pairs in zip(keyframes, found, strict=True)
     ]
 
 
-def match_learned(sighting: Sighting, placed: Placed, matcher: Matcher) -> Matches:
-    pairs = matcher(sighting.features, placed.features)
-    return Matches.of(sighting, pairs[:, 0], placed, pairs[:, 1])
+def match_learned(query: QueryFeatures, placed: MapKeyframe, matcher: Matcher) -> Matches:
+    pairs = matcher(query.features, placed.features)
+    return Matches.of(query, pairs[:, 0], placed, pairs[:, 1])
 
 
-def facing(placed: Placed, pose: Pose, points: np.ndarray, angle: float) -> np.ndarray:
+def facing(placed: MapKeyframe, pose: Pose, points: np.ndarray, angle: float) -> np.ndarray:
     """Which points a camera at `pose` sees from within `angle` of how the keyframe saw them."""
     now, then = unit(points - pose.translation), unit(points - placed.pose.translation)
     return np.asarray(np.einsum("ij,ij->i", now, then) > np.cos(angle))
 
 
 def match_guided(
-    sighting: Sighting, pose: Pose, keyframes: Sequence[Placed], least: float
+    query: QueryFeatures, pose: Pose, keyframes: Sequence[MapKeyframe], least: float
 ) -> Matches:
     """Each landmark with the likest keypoint near its projection."""
-    tree, radius = cKDTree(sighting.rays), GUIDED_PIXELS * sighting.pixel_sizes
+    tree, radius = cKDTree(query.rays), GUIDED_PIXELS * query.pixel_sizes
     parts, scores = [], []
     for placed, fresh in zip(keyframes, _distinct(keyframes)[0], strict=True):
         points = placed.landmarks.points[fresh]
@@ -136,8 +140,8 @@ def match_guided(
         rows, rank = np.nonzero(distances < radius[np.minimum(near, len(radius) - 1)])
         keypoints, rows = near[rows, rank], fresh[usable[rows]]
         alike = np.einsum(
-            "ij,ij->i", sighting.features.descriptors[keypoints], placed.landmarks.descriptors[rows]
+            "ij,ij->i", query.features.descriptors[keypoints], placed.landmarks.descriptors[rows]
         )
-        parts.append(Matches.of(sighting, keypoints[alike > least], placed, rows[alike > least]))
+        parts.append(Matches.of(query, keypoints[alike > least], placed, rows[alike > least]))
         scores.append(alike[alike > least])
     return Matches.concatenated(parts).one_to_one(np.concatenate(scores))

@@ -18,11 +18,11 @@ MAX_TURN = np.radians(45)
 
 @dataclass(frozen=True)
 class SpatialRetriever:
-    place: Map
+    map_: Map
     visual: Retriever
 
     def rank(self, features: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
-        positions, aims = self.place.positions, self.place.rotations[:, :, 2]
+        positions, aims = self.map_.positions, self.map_.rotations[:, :, 2]
         likest = self.visual.rank(features, AVERAGED)[0]
         strays = np.linalg.norm(positions[likest] - np.median(positions[likest], axis=0), axis=1)
         likest = likest[strays <= OUTLYING * np.median(strays)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from ros_vloc.features.types import Features, unit
 from ros_vloc.progress import Progress
-from ros_vloc.retrieval.asmk import QUERY_WORDS, STRONGEST, AsmkRetriever
+from ros_vloc.research.asmk import QUERY_WORDS, STRONGEST, AsmkRetriever
 from ros_vloc.retrieval.index import top
 from ros_vloc.store.reader import Map
 from ros_vloc.store.trained import Arrays, Part, Spec
@@ -48,15 +48,15 @@ class ComposedRetriever:
         return np.array(ranked), np.array(scores)
 
 
-def train(place: Map, progress: Progress) -> Arrays:
+def train(map_: Map, progress: Progress) -> Arrays:
     """Each keyframe is a query, and each cell is credited with the direction that its votes come from."""
-    asmk, pulls = AsmkRetriever(place), np.zeros((GRID * GRID, 3))
+    asmk, pulls = AsmkRetriever(map_), np.zeros((GRID * GRID, 3))
     for index in progress(
-        range(0, len(place), -(-len(place) // TRAINING_KEYFRAMES)), "training composed"
+        range(0, len(map_), -(-len(map_) // TRAINING_KEYFRAMES)), "training composed"
     ):
-        features, others = place[index].own_features(), place.neighbours(index)
+        features, others = map_[index].own_features(), map_.neighbours(index)
         points, nearest = asmk.codebook.assign(features, QUERY_WORDS)
-        directions = unit(place.pose(index).apply_inverse(place.positions[others]))
+        directions = unit(map_.pose(index).apply_inverse(map_.positions[others]))
         cells = _cells(features) == np.arange(GRID * GRID)[:, None]
         votes = np.array([asmk.scores(points[cell], nearest[cell])[others] for cell in cells])
         shares = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1e-9)

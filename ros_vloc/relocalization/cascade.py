@@ -6,18 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
-from ros_vloc.features.views import MAX_PIXELS, Sighting, full_scale, observe, scaled_size
+from ros_vloc.features.views import MAX_PIXELS, QueryFeatures, full_scale, observe, scaled_size
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.localization.judge import Attempt, Judge
-from ros_vloc.localization.refinement import Refiner
-from ros_vloc.localization.result import Reason
-from ros_vloc.localization.search import MIN_MATCHES, Search
-from ros_vloc.localization.searcher import Searcher
-from ros_vloc.localization.verification import CHANCE_SUPPORT
+from ros_vloc.relocalization.judge import Attempt, Judge
+from ros_vloc.relocalization.result import Reason
+from ros_vloc.relocalization.search import MIN_MATCHES, Search
+from ros_vloc.relocalization.searcher import Searcher
+from ros_vloc.relocalization.verification import CHANCE_SUPPORT
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
@@ -61,27 +61,27 @@ def load_engines(
 class Cascade:
     def __init__(
         self,
-        place: Map,
+        map_: Map,
         method: Method,
         searcher: Searcher,
         judge: Judge,
-        refiner: Refiner | None,
+        refiner: Callable[..., Any] | None,
         stopwatch: Stopwatch,
     ) -> None:
-        self._map_focal, self._method = place.placed(0).camera.focal, method
+        self._map_focal, self._method = map_.keyframe(0).camera.focal, method
         self._searcher, self._judge, self._refiner = searcher, judge, refiner
         self._stopwatch = stopwatch
 
     def scales(self, camera: Camera) -> tuple[float, float]:
         return scales_for(camera, self._map_focal)
 
-    def locate(self, frame: Frame, glanced: Sighting | None = None) -> Attempt | None:
+    def locate(self, frame: Frame, glanced: QueryFeatures | None = None) -> Attempt | None:
         """None if the frame has too few features to try with. `glanced` saves taking a glance."""
         glance, full = self.scales(frame.camera)
         closer = partial(self._search, frame, full) if full > glance else None
         again = partial(self._search, frame, glance) if self._method.kind.steers_poorly else None
-        sighting = glanced or self.observe(frame, glance)
-        attempt = self.of_sighting(sighting, frame.camera, closer, again)
+        query = glanced or self.observe(frame, glance)
+        attempt = self.of_sighting(query, frame.camera, closer, again)
         if self._refiner is None or attempt is None or attempt.objection:
             return attempt
         if closer and attempt.stage == "glance":
@@ -95,16 +95,16 @@ class Cascade:
 
     def of_sighting(
         self,
-        sighting: Sighting,
+        query: QueryFeatures,
         camera: Camera,
         closer: Look | None = None,
         again: Look | None = None,
     ) -> Attempt | None:
-        if len(sighting) < MIN_KEYPOINTS:
+        if len(query) < MIN_KEYPOINTS:
             return None
-        attempt = self._judge.attempt(camera, self._searcher.search(sighting), "glance")
+        attempt = self._judge.attempt(camera, self._searcher.search(query), "glance")
         if again and attempt.support < CHANCE_SUPPORT:
-            quarters = (again(sighting.turn + turn) for turn in (90, 180, 270))
+            quarters = (again(query.turn + turn) for turn in (90, 180, 270))
             search = max(quarters, key=Search.promise)
             if search.promise() > max(attempt.search.promise(), MIN_MATCHES):
                 attempt = _better(attempt, self._judge.attempt(camera, search, "glance"))
@@ -125,7 +125,7 @@ class Cascade:
             attempt = self._learned(camera, attempt)
         return attempt
 
-    def observe(self, frame: Frame, scale: float, turn: int = 0) -> Sighting:
+    def observe(self, frame: Frame, scale: float, turn: int = 0) -> QueryFeatures:
         """The picture is turned only if steering its descriptors afterwards would not do."""
         with self._stopwatch("extraction"):
             return observe(frame, scale, self._method, turn * self._method.kind.steers_poorly)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.localization.estimator import Belief
+from ros_vloc.tracking.estimator import Belief
 
 #: The most that one step may move the base.
 STEP_METRES, STEP_DEGREES = 0.015, 0.5

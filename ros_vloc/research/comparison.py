@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ros_vloc.evaluation.figures import Figures, accuracy_of
-from ros_vloc.evaluation.methods import Locate
 from ros_vloc.evaluation.records import CANDIDATES, Record, first_right
 from ros_vloc.features.method import Method
 from ros_vloc.features.types import Features
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.localization.cascade import load_engines, scales_for
+from ros_vloc.relocalization.cascade import load_engines, scales_for
+from ros_vloc.research.methods import Locate
 from ros_vloc.store.reader import Map
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class SharedNetworks:
 
 
 def race(
-    place: Map,
+    map_: Map,
     networks: SharedNetworks,
     methods: Mapping[str, Locate],
     frames: Iterable[Frame],
@@ -72,7 +72,7 @@ def race(
         if frame.camera != camera:  # loading engines is no method's time
             camera = frame.camera
             load_engines(
-                networks.method, camera, scales_for(camera, place.placed(0).camera.focal), field
+                networks.method, camera, scales_for(camera, map_.keyframe(0).camera.focal), field
             )
         networks.forget()
         truth, blind = frame.map_from_camera, replace(frame, map_from_camera=None)
@@ -80,7 +80,7 @@ def race(
             start = networks.clock()
             guess = locate(blind)
             seconds, candidates = networks.clock() - start, guess.candidates[:CANDIDATES]
-            rank = first_right(place, candidates, truth, frame.camera) if truth else -1
+            rank = first_right(map_, candidates, truth, frame.camera) if truth else -1
             records[name].append(
                 Record(frame.stamp, name, guess.map_from_camera, truth, candidates, rank, seconds)
             )

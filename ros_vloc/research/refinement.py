@@ -15,10 +15,10 @@ from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pnp import ray_jacobians
 from ros_vloc.geometry.pose import Pose, skew
-from ros_vloc.localization.hypothesis import Hypothesis, refined
-from ros_vloc.localization.matches import Matches, match_guided, match_nearest
-from ros_vloc.localization.query_network import PART, QueryNetwork
-from ros_vloc.localization.search import Search
+from ros_vloc.relocalization.hypothesis import Hypothesis, refined
+from ros_vloc.relocalization.matches import Matches, match_guided, match_nearest
+from ros_vloc.relocalization.search import Search
+from ros_vloc.research.query_network import PART, QueryNetwork
 from ros_vloc.store.reader import Map
 
 #: Takes a frame, the search of it and its pose. None keeps the pose.
@@ -34,21 +34,21 @@ ROBUST_DISTANCE = 0.5
 class Rematching:
     """Predict the descriptors from the pose, match again, solve again."""
 
-    place: Map
+    map_: Map
     network: QueryNetwork
 
     def __call__(self, frame: Frame, search: Search, best: Hypothesis) -> Hypothesis | None:
         # The sighting has been steered unsteered, so the network must not add the roll again.
         unsteered = Pose.from_vectors((0, 0, -np.radians(search.turn)), (0, 0, 0))
-        least = self.place.kind.least_similarity
+        least = self.map_.kind.least_similarity
         focal = frame.camera.resized(*search.unsteered.features.size).focal
         for _ in range(ROUNDS):
             keyframes = [
                 self.network.seen_from(placed, best.pose @ unsteered, focal)
                 for placed in search.around(best.keyframes)
             ]
-            guided = match_guided(search.sighting, best.pose, keyframes, least)
-            nearest = match_nearest(search.sighting, keyframes, least)
+            guided = match_guided(search.query, best.pose, keyframes, least)
+            nearest = match_nearest(search.query, keyframes, least)
             if (
                 better := refined(Matches.joined([best.inliers, guided, *nearest]), best.pose)
             ) is None:
@@ -63,7 +63,7 @@ class Rematching:
 class Alignment:
     """Move the pose until the image's own descriptors, where the landmarks fall, are those predicted."""
 
-    place: Map
+    map_: Map
     network: QueryNetwork
     method: Method
 
@@ -73,7 +73,7 @@ class Alignment:
         assert self.method.field
         field = self.method.field(picture_of(frame, search.unsteered.features.size))
         focal = frame.camera.resized(*field.size).focal
-        landmarks, pose = self.place.landmarks(best.inliers.landmark_ids), best.pose
+        landmarks, pose = self.map_.landmarks(best.inliers.landmark_ids), best.pose
         for _ in range(ROUNDS):
             wanted = self.network.describe(landmarks, pose, focal)
             for _ in range(ALIGNMENT_STEPS):
@@ -100,16 +100,14 @@ def _step(
     return np.asarray(-np.linalg.solve(information + 1e-6 * np.eye(6), gradient))
 
 
-def load_refiner(name: str, place: Map, method: Method) -> Refiner | None:
+def load_refiner(name: str, map_: Map, method: Method) -> Refiner | None:
     if name == "none":
         return None
     if name == "query-alignment" and method.field is None:
         raise VlocError(
-            f"{name} needs descriptors between the keypoints, which {place.kind.name} lacks"
+            f"{name} needs descriptors between the keypoints, which {map_.kind.name} lacks"
         )
-    network = QueryNetwork(place, PART.read(place))
+    network = QueryNetwork(map_, PART.read(map_))
     return (
-        Rematching(place, network)
-        if name == "query-matching"
-        else Alignment(place, network, method)
+        Rematching(map_, network) if name == "query-matching" else Alignment(map_, network, method)
     )

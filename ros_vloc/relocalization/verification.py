@@ -7,8 +7,8 @@ import numpy as np
 
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import largest_sigmas
-from ros_vloc.localization.hypothesis import Hypothesis
-from ros_vloc.localization.result import Reason
+from ros_vloc.relocalization.hypothesis import Hypothesis
+from ros_vloc.relocalization.result import Reason
 from ros_vloc.store.reader import Map
 
 #: Chance gives another place's image up to about this many matches that agree.
@@ -46,7 +46,7 @@ def may_be_one_object(pixels: np.ndarray, inliers: np.ndarray) -> bool:
 
 
 def objection_to(
-    place: Map,
+    map_: Map,
     hypothesis: Hypothesis,
     measured: np.ndarray,
     covariance: np.ndarray,
@@ -69,22 +69,22 @@ def objection_to(
         and largest_sigmas(covariance)[0] < MAX_TOTAL_METRES
     ):
         return Reason.IMPRECISE
-    return None if _focal_holds(place, hypothesis, camera) else Reason.CALIBRATION
+    return None if _focal_holds(map_, hypothesis, camera) else Reason.CALIBRATION
 
 
-def is_the_map_s_lens(place: Map, hypothesis: Hypothesis, camera: Camera) -> bool:
+def is_the_map_s_lens(map_: Map, hypothesis: Hypothesis, camera: Camera) -> bool:
     """If so, making the map has already borne its focal length out."""
-    mapped = place.placed(hypothesis.keyframes[0]).camera
+    mapped = map_.keyframe(hypothesis.keyframes[0]).camera
     return abs(camera.focal / max(camera.size) / (mapped.focal / max(mapped.size)) - 1) < 0.02
 
 
-def _focal_holds(place: Map, hypothesis: Hypothesis, camera: Camera) -> bool:
+def _focal_holds(map_: Map, hypothesis: Hypothesis, camera: Camera) -> bool:
     """A wrong focal length moves the pose along the line of sight, and barely shows."""
     error, sigma, step = hypothesis.reprojection.free_focal(hypothesis.pose)
     sigma *= max(hypothesis.noise, 0.5)
     if abs(error) > np.clip(4 * sigma, MIN_FOCAL_ERROR, MAX_FOCAL_ERROR):
         return False
-    if is_the_map_s_lens(place, hypothesis, camera):
+    if is_the_map_s_lens(map_, hypothesis, camera):
         return True
     # The inliers were chosen to fit the stated focal length, so they understate its error.
     doubt = min(UNDERSTATEMENT * (abs(error) + 2 * sigma), MAX_FOCAL_ERROR)

@@ -15,7 +15,7 @@ import numpy as np
 from ros_vloc.features.types import unit
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store.reader import Map
-from ros_vloc.store.records import Landmarks, Placed
+from ros_vloc.store.records import Landmarks, MapKeyframe
 from ros_vloc.store.trained import Arrays, Part, Spec
 
 VIEW, CHANGE, WAVES, HIDDEN, RANK = 7, 5, 16, 64, 768
@@ -45,8 +45,8 @@ def forward(weights: Mapping[str, Any], descriptors: Any, changes: Any, places: 
 class Viewpoints:
     """All in the first keyframe's frame, so that what is learned outlasts `vloc transform`."""
 
-    def __init__(self, place: Map, waves: np.ndarray) -> None:
-        self._origin, self._waves = place.pose(0), waves
+    def __init__(self, map_: Map, waves: np.ndarray) -> None:
+        self._origin, self._waves = map_.pose(0), waves
 
     def views(self, points: np.ndarray, pose: Pose, focal: float) -> np.ndarray:
         """For each point: the direction to it, the camera's x axis, and the log of a pixel's size there."""
@@ -73,15 +73,15 @@ class Viewpoints:
 
 
 class QueryNetwork:
-    def __init__(self, place: Map, arrays: Arrays) -> None:
-        self._arrays, self._viewpoints = arrays, Viewpoints(place, arrays["waves"])
+    def __init__(self, map_: Map, arrays: Arrays) -> None:
+        self._arrays, self._viewpoints = arrays, Viewpoints(map_, arrays["waves"])
 
     def describe(self, landmarks: Landmarks, pose: Pose, focal: float) -> np.ndarray:
         usual = self._arrays["usual_views"][landmarks.ids]
         inputs = self._viewpoints.inputs(landmarks.points, pose, focal, usual)
         return unit(forward(self._arrays, landmarks.descriptors, *inputs))
 
-    def seen_from(self, placed: Placed, pose: Pose, focal: float) -> Placed:
+    def seen_from(self, placed: MapKeyframe, pose: Pose, focal: float) -> MapKeyframe:
         """The keyframe, with the descriptors that its landmarks should have from this pose."""
         descriptors = self.describe(placed.landmarks, pose, focal)
         return replace(placed, landmarks=replace(placed.landmarks, descriptors=descriptors))

@@ -8,20 +8,20 @@ import numpy as np
 
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import largest_sigmas
-from ros_vloc.localization import uncertainty
-from ros_vloc.localization.hypothesis import (
+from ros_vloc.relocalization import uncertainty
+from ros_vloc.relocalization.hypothesis import (
     INLIER_SIGMAS,
     Hypothesis,
     errors_under,
     fitting,
     propose,
 )
-from ros_vloc.localization.matches import Matches
-from ros_vloc.localization.nearby import Expectation, Neighbourhoods
-from ros_vloc.localization.result import Evidence, Fix, Reason, Refusal, Result
-from ros_vloc.localization.search import Search
-from ros_vloc.localization.searcher import Searcher
-from ros_vloc.localization.verification import (
+from ros_vloc.relocalization.matches import Matches
+from ros_vloc.relocalization.nearby import Expectation, Neighbourhoods
+from ros_vloc.relocalization.result import Evidence, Fix, Reason, Refusal, Result
+from ros_vloc.relocalization.search import Search
+from ros_vloc.relocalization.searcher import Searcher
+from ros_vloc.relocalization.verification import (
     CHANCE_SUPPORT,
     is_the_map_s_lens,
     may_be_one_object,
@@ -63,7 +63,7 @@ class Attempt:
         evidence = Evidence(np.array(self.search.ranked))
         if self.best:
             inliers = self.best.inliers
-            pixels = self.search.sighting.pixels[inliers.keypoints]
+            pixels = self.search.query.pixels[inliers.keypoints]
             keyframes = tuple(self.best.keyframes)
             evidence = Evidence(
                 evidence.candidates, pixels, inliers.landmark_ids, self.best.errors, keyframes
@@ -76,10 +76,10 @@ class Attempt:
 
 class Judge:
     def __init__(
-        self, place: Map, searcher: Searcher, neighbourhoods: Neighbourhoods, stopwatch: Stopwatch
+        self, map_: Map, searcher: Searcher, neighbourhoods: Neighbourhoods, stopwatch: Stopwatch
     ) -> None:
         self._neighbourhoods = neighbourhoods
-        self._map, self._searcher, self._stopwatch = place, searcher, stopwatch
+        self._map, self._searcher, self._stopwatch = map_, searcher, stopwatch
 
     def attempt(self, camera: Camera, search: Search, stage: str) -> Attempt:
         with self._stopwatch("matching and solving"):
@@ -119,7 +119,7 @@ class Judge:
         expected: Expectation | None = None,
         first_try: bool = True,
     ) -> Attempt:
-        support, pixels = search.support(best), search.sighting.pixels
+        support, pixels = search.support(best), search.query.pixels
         if len(support) < CHANCE_SUPPORT:
             return Attempt(search, stage, best, len(support))
         twin = search.flipped(best)
@@ -162,7 +162,7 @@ class Judge:
         """The pose judged in itself, with no rival."""
         measured = uncertainty.of_matches(best)
         covariance = measured + uncertainty.of_map(self._map, best)
-        pixels = search.sighting.pixels[best.inliers.keypoints]
+        pixels = search.query.pixels[best.inliers.keypoints]
         objection = objection_to(self._map, best, measured, covariance, support, pixels, camera)
         return Attempt(
             search, stage, best, support, objection, covariance, largest_sigmas(measured)[0]
@@ -173,7 +173,7 @@ class Judge:
         rest = self._searcher.outside(search, best)
         if rest is None:
             return False
-        rival = rest.best() if 2 * len(rest.sighting) > len(search.sighting) else rest.likeliest()
+        rival = rest.best() if 2 * len(rest.query) > len(search.query) else rest.likeliest()
         return bool(
             rival and rival.differs_from(best) and len(rest.support(rival)) >= CHANCE_SUPPORT
         )

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ros_vloc.geometry.pose import covariance_at_offset
-from ros_vloc.localization.hypothesis import Hypothesis
+from ros_vloc.relocalization.hypothesis import Hypothesis
 from ros_vloc.store.reader import Map
 
 #: Of the two estimates of the matches' part. The jackknife also counts independent noise.
@@ -34,15 +34,15 @@ def of_matches(hypothesis: Hypothesis) -> np.ndarray:
     return np.asarray(apparent * max(1, hypothesis.noise / HONEST_NOISE) ** 4)
 
 
-def of_map(place: Map, hypothesis: Hypothesis) -> np.ndarray:
+def of_map(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     """Errors that all the landmarks here share, which no number of matches averages out."""
-    angle, position = math.radians(place.quality.degrees_sigma), hypothesis.pose.translation
+    angle, position = math.radians(map_.quality.degrees_sigma), hypothesis.pose.translation
     mapped = hypothesis.keyframes[:3]
-    away = max(0, np.linalg.norm(place.positions[mapped] - position, axis=1).min() - PATH_WIDTH)
+    away = max(0, np.linalg.norm(map_.positions[mapped] - position, axis=1).min() - PATH_WIDTH)
     aside = np.arccos(
-        np.clip(np.max(place.rotations[mapped, :, 2] @ hypothesis.pose.rotation[:, 2]), -1, 1)
+        np.clip(np.max(map_.rotations[mapped, :, 2] @ hypothesis.pose.rotation[:, 2]), -1, 1)
     )
-    shift = math.hypot(place.quality.position_sigma, OFF_PATH * angle * min(away, FAR_OFF_PATH))
+    shift = math.hypot(map_.quality.position_sigma, OFF_PATH * angle * min(away, FAR_OFF_PATH))
     lever = position - np.median(hypothesis.inliers.seen.points, axis=0)
     parallax = math.atan2(away, np.linalg.norm(lever))
     swing = math.hypot(ORBIT, ORBIT_BY_PARALLAX * parallax, ORBIT_BY_TURN * aside)

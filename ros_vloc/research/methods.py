@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ros_vloc.errors import VlocError
-from ros_vloc.evaluation.coarse import Guess, Guesser
 from ros_vloc.features.method import Method
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.localization import query_network
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.result import Fix
-from ros_vloc.retrieval.choice import RETRIEVAL_PARTS, load_retriever
+from ros_vloc.relocalization.result import Fix
+from ros_vloc.research import query_network
+from ros_vloc.research.choice import RETRIEVAL_PARTS, load_hooks, load_retriever
+from ros_vloc.research.coarse import Guess, Guesser
 from ros_vloc.retrieval.index import plain_index
 from ros_vloc.settings import MethodSettings
 from ros_vloc.store.reader import Map
+from ros_vloc.tracking.follower import Follower
 
 Locate = Callable[[Frame], Guess]
 
@@ -31,11 +31,11 @@ class Contender:
         network = (query_network.PART.name,) * (self.settings.refinement != "none")
         return RETRIEVAL_PARTS[self.settings.retrieval] + network
 
-    def load(self, place: Map, method: Method) -> Locate:
+    def load(self, map_: Map, method: Method) -> Locate:
         if self.coarse:
-            retriever = load_retriever(self.settings.retrieval, place, plain_index(place))
-            return self.coarse(Guesser(place, method, retriever))
-        localizer = Localizer(place, method, self.settings)
+            retriever = load_retriever(self.settings.retrieval, map_, plain_index(map_))
+            return self.coarse(Guesser(map_, method, retriever))
+        localizer = Follower(map_, method, load_hooks(self.settings, map_, method))
 
         def locate(frame: Frame) -> Guess:
             result = localizer.cold(frame)

@@ -78,25 +78,25 @@ class GraphRetriever:
         return ranked, scores[ranked]
 
 
-def train(place: Map, progress: Progress) -> Arrays:
-    index = plain_index(place)
-    shared = covisibility([place.landmark_ids(k) for k in range(len(place))], place.landmark_count)
+def train(map_: Map, progress: Progress) -> Arrays:
+    index = plain_index(map_)
+    shared = covisibility([map_.landmark_ids(k) for k in range(len(map_))], map_.landmark_count)
     own, pairs = shared.diagonal(), shared.tocoo()
     joined = pairs.data >= MIN_JACCARD * (own[pairs.row] + own[pairs.col] - pairs.data)
     edges = sparse.csr_matrix((joined, (pairs.row, pairs.col)), shared.shape, np.float32)
-    edges = sparse.csr_matrix(edges.maximum(sparse.identity(len(place))), dtype=np.float32)
+    edges = sparse.csr_matrix(edges.maximum(sparse.identity(len(map_))), dtype=np.float32)
     edges.eliminate_zeros()
     homes = edges[cover(edges)]
     views = np.array(
         [
-            _views(place[k].own_features(), index)
-            for k in progress(range(len(place)), "training graph")
+            _views(map_[k].own_features(), index)
+            for k in progress(range(len(map_)), "training graph")
         ]
     )
-    elsewhere = np.arange(0, len(place), -(-len(place) // CALIBRATION_SAMPLE))
+    elsewhere = np.arange(0, len(map_), -(-len(map_) // CALIBRATION_SAMPLE))
     weights, offsets = _classifiers(views, homes, elsewhere)
 
-    links = np.repeat(np.arange(len(place))[:, None], LINKS, axis=1)
+    links = np.repeat(np.arange(len(map_))[:, None], LINKS, axis=1)
     overlaps = np.zeros(links.shape)
     for keyframe, (others, counts) in enumerate(strongest_links(shared, LINKS)):
         links[keyframe, : len(others)] = others

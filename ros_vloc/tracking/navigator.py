@@ -10,11 +10,11 @@ import numpy as np
 
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose, largest_sigmas
-from ros_vloc.localization.estimator import Belief, Estimator
-from ros_vloc.localization.localizer import Localizer
-from ros_vloc.localization.nearby import Expectation
-from ros_vloc.localization.result import Fix, Reason, Refusal, Result
+from ros_vloc.relocalization.nearby import Expectation
+from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
 from ros_vloc.settings import LocalizationSettings
+from ros_vloc.tracking.estimator import Belief, Estimator
+from ros_vloc.tracking.follower import Follower
 
 #: A hint is believed for this long, and this far round it.
 HINT_LIFE = 10 * SECOND
@@ -41,7 +41,7 @@ class Navigator:
 
     def __init__(
         self,
-        localizer: Localizer,
+        localizer: Follower,
         settings: LocalizationSettings,
         lock: AbstractContextManager[object] | None = None,
     ) -> None:

@@ -1,0 +1,1 @@
+"""One frame to a pose, or to the reason for none."""

@@ -1,0 +1,1 @@
+"""Frames in order, and odometry, to a pose that can be acted on."""
