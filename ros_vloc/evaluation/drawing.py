@@ -5,8 +5,10 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ros_vloc.relocalization.hypothesis import INLIER_SIGMAS
 from ros_vloc.relocalization.result import Fix, Result
+
+#: A match whose error is this many sigmas is drawn as the poorest fit.
+POOR_SIGMAS = 4.0
 
 
 def draw_matches(image: np.ndarray, result: Result) -> np.ndarray:
@@ -14,7 +16,7 @@ def draw_matches(image: np.ndarray, result: Result) -> np.ndarray:
     picture = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
     radius = max(2, max(image.shape) // 200)
     for (x, y), error in zip(result.evidence.pixels, result.evidence.errors, strict=True):
-        doubt = min(1.0, float(error) / INLIER_SIGMAS)
+        doubt = min(1.0, float(error) / POOR_SIGMAS)
         colour = 0, 255 * min(1, 2 - 2 * doubt), 255 * min(1, 2 * doubt)
         cv2.circle(picture, (round(x), round(y)), radius, colour, -1, cv2.LINE_AA)
     caption = (

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
+from ros_vloc.evaluation.drawing import POOR_SIGMAS
 from ros_vloc.evaluation.replay import Step
+from ros_vloc.features.types import unit
 from ros_vloc.features.views import resize
 from ros_vloc.geometry.camera import Camera, dehomogenise
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.relocalization.hypothesis import INLIER_SIGMAS
-from ros_vloc.relocalization.matches import facing
 from ros_vloc.relocalization.result import Fix
 from ros_vloc.store.reader import Map
 
@@ -71,9 +71,9 @@ class Run:
 def shares_view(map_: Map, keyframe: int, pose: Pose, camera: Camera) -> bool:
     placed = map_.keyframe(keyframe)
     points = placed.landmarks.points[::4]
-    seen = camera.sees(dehomogenise(pose.apply_inverse(points))) & facing(
-        placed, pose, points, SHARED_ANGLE
-    )
+    now, then = unit(points - pose.translation), unit(points - placed.pose.translation)
+    alike = np.sum(now * then, axis=1) > math.cos(SHARED_ANGLE)
+    seen = camera.sees(dehomogenise(pose.apply_inverse(points))) & alike
     return bool(np.count_nonzero(seen) > SHARED_VIEW * len(points))
 
 
@@ -113,7 +113,7 @@ def _record(map_: Map, step: Step, most_matches: int) -> Record:
     if fix and truth:
         error = fix.map_from_camera.step_to(truth)
         surprise = float(error @ np.linalg.solve(fix.covariance, error))
-    shares = np.c_[evidence.pixels / frame.camera.size, evidence.errors / INLIER_SIGMAS]
+    shares = np.c_[evidence.pixels / frame.camera.size, evidence.errors / POOR_SIGMAS]
     kept = shares[:: -(-len(shares) // most_matches) or 1]
     return Record(
         frame.stamp,
