@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import warnings
 from functools import partial
@@ -14,6 +15,10 @@ from ros_vloc.runtime.graph import Graph, Precision
 from ros_vloc.runtime.quantise import quantise
 
 OPSET = 17  # the newest that TensorRT 8.6 reads, and the first with LayerNormalization
+#: torch 2.3 always traces, and has no such argument.
+_TRACING: dict[str, Any] = (
+    {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+)
 
 
 class _HalfConvolution(torch.autograd.Function):
@@ -52,6 +57,6 @@ def export_onnx(graph: Graph, precision: Precision, fixed_shapes: bool = True) -
             output_names=list(graph.outputs),
             dynamic_axes=variable,
             opset_version=OPSET,
-            dynamo=False,
+            **_TRACING,
         )
     return buffer.getvalue()

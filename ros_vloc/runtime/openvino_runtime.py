@@ -1,17 +1,38 @@
-"""The CPU path: OpenVINO, with int8 convolutions and bf16 attention where the CPU has them."""
+"""The CPU path: OpenVINO, with integer convolutions and 16-bit attention where the CPU has them."""
 
 from __future__ import annotations
 
+import io
+import os
+import platform
 import sys
-from contextlib import suppress
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ros_vloc.output import atomic_write
-from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision, cache_folder
-from ros_vloc.runtime.parity import first_faithful
+from ros_vloc.errors import VlocError
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision, cached
+from ros_vloc.runtime.parity import EngineError, first_faithful
 
+#: What can be asked for by name, to have one CPU compute as another does.
+PINNABLE: tuple[Precision, ...] = ("fp32", "int8", "int7")
 _INTEGER_DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8"}
+_FLOAT_TYPES = {"fp16": "f16", "bf16": "bf16"}
+
+
+def fast_precisions(
+    machine: str, flags: Collection[str], capabilities: Collection[str]
+) -> tuple[list[Precision], list[Precision]]:
+    """The integer and the 16-bit precisions that a CPU computes in, the best first."""
+    if machine != "x86_64":
+        # OpenVINO lists INT8 on ARM too, but only simulates it there, more slowly than fp32.
+        return [], ["fp16"] if "FP16" in capabilities else []
+    # Without VNNI, pairs of products are summed in 16 bits and full weights overflow them.
+    integers: list[Precision] = ["int7"]
+    if _INTEGER_DOT_PRODUCTS.intersection(flags):
+        integers.insert(0, "int8")
+    return integers, ["bf16"] if "BF16" in capabilities else []
 
 
 def _import_without_telemetry() -> Any:
@@ -32,50 +53,71 @@ class OpenVinoRuntime:
     name = "openvino"
     fixed_shapes = False
 
-    def __init__(self) -> None:
+    def __init__(self, precision: str = "") -> None:
+        """`precision`, or else VLOC_CPU_PRECISION, pins the convolutions' and leaves all else fp32."""
+        precision = precision or os.environ.get("VLOC_CPU_PRECISION", "")
+        if precision and precision not in PINNABLE:
+            raise VlocError(
+                f"VLOC_CPU_PRECISION must be one of {', '.join(PINNABLE)}, not {precision!r}"
+            )
         self._openvino = _import_without_telemetry()
         self._core = self._openvino.Core()
-        with suppress(RuntimeError):  # a read-only cache only makes each start slower
-            self._core.set_property({"CACHE_DIR": str(cache_folder() / "compiled")})
         capabilities = self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        self._has_bf16 = "BF16" in capabilities
-        self._integers: list[Precision] = []
-        if "INT8" in capabilities:
-            # Without VNNI, pairs of products are summed in 16 bits and full weights overflow them.
-            flags = set(Path("/proc/cpuinfo").read_text().split())
-            self._integers = ["int8", "int7"] if flags & _INTEGER_DOT_PRODUCTS else ["int7"]
+        flags = Path("/proc/cpuinfo").read_text().split()
+        self._native, halves = fast_precisions(platform.machine(), flags, capabilities)
+        self._pinned = [name for name in PINNABLE if name == precision]
+        self._halves = [] if precision else halves
         cpu = self._core.get_property("CPU", "FULL_DEVICE_NAME")
-        self._machine = (self._openvino.__version__, cpu, *capabilities, *self._integers)
+        self._machine = (self._openvino.__version__, cpu, *capabilities, *self._native)
 
     def load(self, graph: Graph) -> Network:
-        file = graph.cache_file(".onnx", self.name, *self._machine)
-        if file.exists():
-            return self._compile(graph, file.read_bytes())
+        precisions: list[Precision] = ["fp32"] if graph.holds_pixels else [*self._halves, "fp32"]
+        if graph.quantisable:
+            precisions = self._pinned or [*self._native, *precisions]
+        build = partial(self._build, graph)
+        return cached(
+            graph.cache_name(".blob", self.name, *self._machine, "in", *precisions),
+            lambda: first_faithful(graph, self.name, precisions, build, self._start),
+            self._start,
+        )
 
-        def build(precision: Precision) -> tuple[bytes, Network]:
-            from ros_vloc.runtime.export import export_onnx
+    def _build(self, graph: Graph, precision: Precision) -> bytes:
+        """The precision's name on a line, and then the compiled model."""
+        from ros_vloc.runtime.export import export_onnx
 
-            onnx = export_onnx(graph, precision, fixed_shapes=False)
-            return onnx, self._compile(graph, onnx)
+        is_float = precision in ("fp32", *_FLOAT_TYPES)
+        onnx = export_onnx(graph, "fp32" if is_float else precision, fixed_shapes=False)
+        config = _config(precision)
+        if not is_float and precision not in self._native:
+            # The same roundings, summed in floats: what a CPU with those integers would give.
+            config["LP_TRANSFORMS_MODE"] = False
+        try:
+            model = self._core.compile_model(self._core.read_model(onnx), "CPU", config)
+            model.export_model(blob := io.BytesIO())
+        except RuntimeError as error:
+            raise EngineError(f"OpenVINO cannot compile it: {error}") from error
+        return f"{precision}\n".encode() + blob.getvalue()
 
-        precisions: list[Precision] = [*self._integers, "fp32"] if graph.quantisable else ["fp32"]
-        onnx, network = first_faithful(graph, self.name, precisions, build)
-        with atomic_write(file) as scratch:
-            scratch.write_bytes(onnx)
-        return network
-
-    def _compile(self, graph: Graph, onnx: bytes) -> Network:
-        config = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": "bf16"
-            if self._has_bf16 and not graph.holds_pixels
-            else "f32",
-            "ENABLE_CPU_PINNING": False,  # the robot's other nodes share these cores
-        }
-        model = self._core.compile_model(self._core.read_model(onnx), "CPU", config)
-        request = model.create_infer_request()
+    def _start(self, engine: bytes) -> Network:
+        precision, _, blob = engine.partition(b"\n")
+        try:
+            model = self._core.import_model(io.BytesIO(blob), "CPU", _config(precision.decode()))
+            request = model.create_infer_request()
+        except RuntimeError as error:
+            raise EngineError(f"OpenVINO cannot load it: {error}") from error
 
         def run(inputs: Arrays) -> Arrays:
-            return list(request.infer(list(inputs), share_inputs=True).to_tuple())
+            try:
+                return list(request.infer(list(inputs), share_inputs=True).to_tuple())
+            except RuntimeError as error:  # kernels for a new shape are compiled only now
+                raise EngineError(f"OpenVINO cannot run it: {error}") from error
 
         return run
+
+
+def _config(precision: str) -> dict[str, Any]:
+    return {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": _FLOAT_TYPES.get(precision, "f32"),
+        "ENABLE_CPU_PINNING": False,  # the robot's other nodes share these cores
+    }

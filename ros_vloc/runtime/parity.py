@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 CHECK_SEEDS = (11, 12)  # not those of tracing or calibration
 MIN_AGREEMENT = 0.85
+_IN_WORDS = {"int7": "int7 (8-bit integers with 7-bit weights, for CPUs without VNNI)"}
 
 
 class EngineError(VlocError):
@@ -39,26 +40,26 @@ def first_faithful(
     graph: Graph,
     runtime: str,
     precisions: Sequence[Precision],
-    build: Callable[[Precision], tuple[bytes, Network]],
-) -> tuple[bytes, Network]:
+    build: Callable[[Precision], bytes],
+    start: Callable[[bytes], Network],
+) -> bytes:
     """Build at each precision in turn, and return the first engine that agrees with torch."""
     for precision in precisions:
-        log.info("building %s for %s in %s; this is done once", graph.name, runtime, precision)
+        words = _IN_WORDS.get(precision, precision)
+        log.info("building %s for %s in %s; this is done once", graph.name, runtime, words)
         try:
-            engine, network = build(precision)
-            agreement = agreement_with_torch(graph, network)
+            engine = build(precision)
+            agreement = agreement_with_torch(graph, start(engine))
         except EngineError as error:
-            log.error(
-                "ENGINE FAILURE: %s in %s under %s: %s", graph.name, precision, runtime, error
-            )
+            log.error("ENGINE FAILURE: %s in %s under %s: %s", graph.name, words, runtime, error)
             continue
         if agreement >= MIN_AGREEMENT:
             log.info("%s agrees with torch on %.0f%% of its answer", graph.name, 100 * agreement)
-            return engine, network
+            return engine
         log.error(
             "ENGINE MISMATCH: %s in %s under %s agrees with torch on only %.0f%% of its answer, "
             "and is discarded",
-            *(graph.name, precision, runtime, 100 * agreement),
+            *(graph.name, words, runtime, 100 * agreement),
         )
     raise VlocError(
         f"{runtime} gives no right engine for {graph.name} at any precision ({', '.join(precisions)}); "

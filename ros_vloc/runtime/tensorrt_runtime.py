@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from ros_vloc.errors import VlocError
-from ros_vloc.output import atomic_write
 from ros_vloc.runtime.export import export_onnx
-from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision, cached
 from ros_vloc.runtime.parity import EngineError, first_faithful
-
-log = logging.getLogger(__name__)
 
 OLDEST = 8, 6
 WORKSPACE_BYTES = 1 << 30
@@ -47,10 +44,7 @@ def build_engine(
     configure: Callable[[Any], None] = lambda _: None,
 ) -> bytes:
     """The graph's own types say what runs in fp16."""
-    try:
-        builder = trt.Builder(logger)
-    except TypeError as error:  # how the bindings report that CUDA did not start
-        raise VlocError("TensorRT cannot start CUDA; check that it matches the driver") from error
+    builder = trt.Builder(logger)
     flags = trt.NetworkDefinitionCreationFlag
     typed = hasattr(flags, "STRONGLY_TYPED")
     network = builder.create_network(
@@ -92,27 +86,29 @@ class TensorRtRuntime:
         if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
             raise VlocError(f"TensorRT {trt.__version__} is older than 8.6")
         self._trt, self._device = trt, device
-        self._logger = trt.Logger(trt.Logger.ERROR)
-        self._runtime = trt.Runtime(self._logger)
+        try:
+            self._logger = trt.Logger(trt.Logger.ERROR)
+            self._runtime = trt.Runtime(self._logger)
+            # A TensorRT for a newer CUDA than the driver's imports well and fails only here, which
+            # must be known while another runtime can still be chosen.
+            trt.Builder(self._logger)
+        except (TypeError, RuntimeError) as error:
+            raise VlocError(
+                f"TensorRT {trt.__version__} cannot start CUDA; install the build for this driver, "
+                "such as tensorrt-cu12"
+            ) from error
 
     def load(self, graph: Graph) -> Network:
-        file = graph.cache_file(".engine", self.name, self._trt.__version__, self._device.name)
-        if file.exists():
-            try:
-                return self._start(graph, file.read_bytes())
-            except EngineError as error:
-                log.warning("building %s again: %s", file.name, error)
+        def build(precision: Precision) -> bytes:
+            onnx = export_onnx(graph, precision)
+            return build_engine(self._trt, self._logger, onnx, precision == "fp16")
 
-        def build(precision: Precision) -> tuple[bytes, Network]:
-            plan = build_engine(
-                self._trt, self._logger, export_onnx(graph, precision), precision == "fp16"
-            )
-            return plan, self._start(graph, plan)
-
-        plan, network = first_faithful(graph, self.name, ("fp16", "fp32"), build)
-        with atomic_write(file) as scratch:
-            scratch.write_bytes(plan)
-        return network
+        start = partial(self._start, graph)
+        return cached(
+            graph.cache_name(".engine", self.name, self._trt.__version__, self._device.name),
+            lambda: first_faithful(graph, self.name, ("fp16", "fp32"), build, start),
+            start,
+        )
 
     def _start(self, graph: Graph, plan: bytes) -> Network:
         engine = self._runtime.deserialize_cuda_engine(plan)
