@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ros_vloc.cache import cached
 from ros_vloc.errors import VlocError
-from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision, cached
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
 from ros_vloc.runtime.parity import EngineError, first_faithful
 
 #: What can be asked for by name, to have one CPU compute as another does.

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ros_vloc.cache import cached
 from ros_vloc.errors import VlocError
 from ros_vloc.runtime.export import export_onnx
-from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision, cached
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
 from ros_vloc.runtime.parity import EngineError, first_faithful
 
 OLDEST = 8, 6
