@@ -22,7 +22,7 @@ setup(
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
-        (f"share/{NAME}/launch", glob("launch/*.xml")),
+        (f"share/{NAME}/launch", glob("launch/*.launch.*")),
         (f"share/{NAME}/config", glob("config/*")),
     ],
     install_requires=[
@@ -53,6 +53,7 @@ setup(
             f"vloc_mapper = {NAME}.nodes.mapper:main",
             f"vloc_relocalizer = {NAME}.nodes.relocalizer:main",
             f"vloc_replay = {NAME}.nodes.replay:main",
+            f"vloc_wait = {NAME}.nodes.wait:main",
         ]
     },
 )

@@ -1,5 +1,5 @@
 # A robot_localization filter in the map frame: velocities from odometry, and poses from ros_vloc.
-ekf_map:
+/**:
   ros__parameters:
     frequency: 30.0
     map_frame: map

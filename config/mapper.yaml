@@ -4,7 +4,8 @@
     # The map's file.
     map: ""
     # For several cameras, their names. Each NAME has the topics NAME/image, NAME/camera_info and
-    # NAME/depth, and the parameters NAME.calibration, NAME.images, NAME.mask and NAME.time_offset.
+    # NAME/depth, and its own camera parameters: NAME.calibration, NAME.images, NAME.mask,
+    # NAME.time_offset, NAME.optical_frame and NAME.cropped.
     # cameras: [left, right]
     # Where the poses come from: TF, the topic `pose` or the topic `odom`. One of: tf, pose, odom.
     pose_source: "tf"
@@ -34,6 +35,11 @@
     mask: ""
     # Seconds to add to the images' stamps.
     time_offset: 0.0
+    # The camera's optical frame in TF (z forward, y down), if the images' frame_id names another or
+    # none.
+    optical_frame: ""
+    # The images are an off-centre crop, so a principal point far from their centre is no mistake.
+    cropped: false
     # What runs the networks. auto takes the fastest that works here. One of: auto, tensorrt, cuda,
     # cpu.
     runtime: "auto"

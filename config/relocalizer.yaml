@@ -4,12 +4,16 @@
     # The map's file.
     map: ""
     # For several cameras, their names. Each NAME has the topics NAME/image, NAME/camera_info and
-    # NAME/depth, and the parameters NAME.calibration, NAME.images, NAME.mask and NAME.time_offset.
+    # NAME/depth, and its own camera parameters: NAME.calibration, NAME.images, NAME.mask,
+    # NAME.time_offset, NAME.optical_frame and NAME.cropped.
     # cameras: [left, right]
     # Configure and activate at once, with no lifecycle manager.
     autostart: true
     # Broadcast map -> odom. Turn off if anything else does.
     publish_tf: true
+    # Check a map-frame filter, such as robot_localization's: its Odometry on ~/unchecked goes on to
+    # ~/filtered, and gives map -> odom, only while it agrees with what the camera saw.
+    filtered: false
     # Broadcasts a second.
     tf_rate: 20.0
     # Seconds by which the broadcast is post-dated.
@@ -18,7 +22,7 @@
     max_rate: 0.0
     # Rest after each fix, until ~/relocalize is called.
     on_demand: false
-    # Publish each fix on /fmu/in/vehicle_visual_odometry. Needs px4_msgs.
+    # Publish each fix on fmu/in/vehicle_visual_odometry. Needs px4_msgs.
     px4: false
     # The map's x is east and its y true north, so PX4 gets NED.
     north_aligned: false
@@ -54,6 +58,11 @@
     mask: ""
     # Seconds to add to the images' stamps.
     time_offset: 0.0
+    # The camera's optical frame in TF (z forward, y down), if the images' frame_id names another or
+    # none.
+    optical_frame: ""
+    # The images are an off-centre crop, so a principal point far from their centre is no mistake.
+    cropped: false
     # What runs the networks. auto takes the fastest that works here. One of: auto, tensorrt, cuda,
     # cpu.
     runtime: "auto"

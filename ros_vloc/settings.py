@@ -8,10 +8,18 @@ from typing import Any
 
 from ros_vloc.errors import VlocError
 
+#: Fixes a second. PX4 starts to fuse vision only with gaps under 200 ms.
+PX4_MIN_RATE = 5
+
 
 def setting(default: Any, description: str, choices: tuple[str, ...] = (), least: float = 0) -> Any:
     metadata = {"description": description, "choices": choices, "least": least}
     return field(default=default, metadata=metadata)
+
+
+def described(definition: Field[Any]) -> str:
+    choices = ", ".join(definition.metadata["choices"])
+    return definition.metadata["description"] + (f" One of: {choices}." if choices else "")
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,14 @@ class CameraSettings(Settings):
     )
     mask: str = setting("", "A picture that is black where the camera sees the robot itself.")
     time_offset: float = setting(0.0, "Seconds to add to the images' stamps.", least=-1e10)
+    optical_frame: str = setting(
+        "",
+        "The camera's optical frame in TF (z forward, y down), if the images' frame_id names another or none.",
+    )
+    cropped: bool = setting(
+        False,
+        "The images are an off-centre crop, so a principal point far from their centre is no mistake.",
+    )
 
 
 @dataclass(frozen=True)
@@ -136,8 +152,8 @@ class NodeSettings(Settings):
     cameras: tuple[str, ...] = setting(
         (),
         "For several cameras, their names. Each NAME has the topics NAME/image, NAME/camera_info "
-        "and NAME/depth, and the parameters NAME.calibration, NAME.images, NAME.mask and "
-        "NAME.time_offset.",
+        "and NAME/depth, and its own camera parameters: NAME.calibration, NAME.images, NAME.mask, "
+        "NAME.time_offset, NAME.optical_frame and NAME.cropped.",
     )
 
 
@@ -155,16 +171,29 @@ class MapperSettings(NodeSettings):
 class RelocalizerSettings(NodeSettings):
     autostart: bool = setting(True, "Configure and activate at once, with no lifecycle manager.")
     publish_tf: bool = setting(True, "Broadcast map -> odom. Turn off if anything else does.")
+    filtered: bool = setting(
+        False,
+        "Check a map-frame filter, such as robot_localization's: its Odometry on ~/unchecked goes "
+        "on to ~/filtered, and gives map -> odom, only while it agrees with what the camera saw.",
+    )
     tf_rate: float = setting(20.0, "Broadcasts a second.", least=1)
     transform_tolerance: float = setting(0.2, "Seconds by which the broadcast is post-dated.")
     max_rate: float = setting(0.0, "The most frames a second to work on; 0 for no limit.")
     on_demand: bool = setting(False, "Rest after each fix, until ~/relocalize is called.")
     px4: bool = setting(
-        False, "Publish each fix on /fmu/in/vehicle_visual_odometry. Needs px4_msgs."
+        False, "Publish each fix on fmu/in/vehicle_visual_odometry. Needs px4_msgs."
     )
     north_aligned: bool = setting(
         False, "The map's x is east and its y true north, so PX4 gets NED."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.px4 and (self.on_demand or 0 < self.max_rate <= PX4_MIN_RATE):
+            raise VlocError(
+                f"PX4 fuses only more than {PX4_MIN_RATE} fixes a second: with px4, turn off "
+                "on_demand and raise max_rate"
+            )
 
 
 @dataclass(frozen=True)
@@ -176,17 +205,21 @@ class ReplaySettings(Settings):
 
 
 #: Each node's parameters.
-MAPPER_PARAMETERS = (
-    MapperSettings,
-    MappingSettings,
-    FrameSettings,
-    CameraSettings,
-    RuntimeSettings,
-)
-RELOCALIZER_PARAMETERS = (
-    RelocalizerSettings,
-    LocalizationSettings,
-    FrameSettings,
-    CameraSettings,
-    RuntimeSettings,
-)
+PARAMETERS: dict[str, tuple[type[Settings], ...]] = {
+    "vloc_mapper": (
+        MapperSettings,
+        MappingSettings,
+        FrameSettings,
+        CameraSettings,
+        RuntimeSettings,
+    ),
+    "vloc_relocalizer": (
+        RelocalizerSettings,
+        LocalizationSettings,
+        FrameSettings,
+        CameraSettings,
+        RuntimeSettings,
+    ),
+    "vloc_replay": (ReplaySettings, FrameSettings, CameraSettings),
+    "vloc_wait": (FrameSettings,),
+}

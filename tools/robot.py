@@ -26,10 +26,13 @@ PATIENCE = 180.0
 
 
 class Robot:
-    def __init__(self, reliable: bool = True, compressed: bool = False) -> None:
+    def __init__(
+        self, reliable: bool = True, compressed: bool = False, namespace: str = ""
+    ) -> None:
+        """In a namespace, all the topics that it sends are there, and so are the diagnostics."""
         self._context = rclpy.Context()
         rclpy.init(context=self._context)
-        self.node = rclpy.create_node("robot", context=self._context)
+        self.node = rclpy.create_node("robot", namespace=namespace, context=self._context)
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)
         self._compressed, self._publishers = compressed, {}
@@ -37,7 +40,7 @@ class Robot:
             depth=30,
             reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
         )
-        self._diagnostics = self.listen(DiagnosticArray, "/diagnostics")
+        self._diagnostics = self.listen(DiagnosticArray, "diagnostics")
         self._handled: list[int] = []
 
     def __enter__(self) -> Robot:
@@ -92,7 +95,7 @@ class Robot:
             kind = getattr(importlib.import_module(f"{package}.msg"), name)
             latched = QoSProfile(depth=10, durability=LATCHED.durability)
             qos = {"/tf_static": latched, "/tf": 100, "/clock": 10}.get(topic, self._sensor_qos)
-            self._publishers[topic] = self.node.create_publisher(kind, topic, qos)
+            self._publishers[topic] = self.node.create_publisher(kind, topic.lstrip("/"), qos)
         return self._publishers[topic]
 
     def send(self, topic: str, message: Any) -> None:
@@ -127,7 +130,7 @@ class Robot:
     def _is_fitted(self, topic: str) -> bool:
         offered = [
             info.qos_profile.reliability
-            for info in self.node.get_subscriptions_info_by_topic(topic)
+            for info in self.node.get_subscriptions_info_by_topic(topic.lstrip("/"))
         ]
         return (
             offered == [self._sensor_qos.reliability]

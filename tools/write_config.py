@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from ros_vloc.settings import MAPPER_PARAMETERS, RELOCALIZER_PARAMETERS, Settings
+from ros_vloc.settings import PARAMETERS, Settings, described
 
 FOLDER = Path(__file__).parent.parent / "config"
-FILES = {"mapper.yaml": MAPPER_PARAMETERS, "relocalizer.yaml": RELOCALIZER_PARAMETERS}
+FILES = {f"{name}.yaml": PARAMETERS[f"vloc_{name}"] for name in ("mapper", "relocalizer")}
 
 
 def parameter_file(kinds: Sequence[type[Settings]]) -> str:
@@ -21,11 +21,8 @@ def parameter_file(kinds: Sequence[type[Settings]]) -> str:
         "  ros__parameters:",
     ]
     for field in (field for kind in kinds for field in fields(kind)):
-        choices = (
-            f" One of: {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
-        )
         lines += textwrap.wrap(
-            field.metadata["description"] + choices,
+            described(field),
             100,
             initial_indent="    # ",
             subsequent_indent="    # ",

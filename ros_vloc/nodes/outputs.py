@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import PoseWithCovarianceStamped, Twist, TwistWithCovariance
@@ -17,6 +18,7 @@ from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.nodes.px4 import Px4Output
 from ros_vloc.relocalization.result import Fix
 from ros_vloc.settings import FrameSettings, RelocalizerSettings
+from ros_vloc.sources.messages import pose_of
 from ros_vloc.tracking.correction import Correction
 from ros_vloc.tracking.estimator import Belief
 
@@ -33,8 +35,12 @@ class Outputs:
         self._odometry = node.create_publisher(Odometry, "~/odometry", 10)
         self._tf = node.create_publisher(TFMessage, "/tf", 100) if settings.publish_tf else None
         self._px4 = Px4Output(node, settings.north_aligned) if settings.px4 else None
+        self._filtered = (
+            node.create_publisher(Odometry, "~/filtered", 10) if settings.filtered else None
+        )
         self._correction = Correction()
         self._seeded = self._last_fix_resets = self._last_fix = self._last_broadcast = -1
+        self._last_filtered = 0
         self._previous: Belief | None = None
 
     def fix(self, frame: Frame, fix: Fix, resets: int) -> None:
@@ -58,13 +64,32 @@ class Outputs:
     def broadcast(self, now: int, belief: Belief | None, resets: int) -> None:
         """One step of map -> odom; nothing if there is no belief."""
         map_from_odom = self._correction.step(belief, resets)
-        if map_from_odom and now != self._last_broadcast:
+        if map_from_odom and now != self._last_broadcast and not self._filtered:
             self._last_broadcast = now
-            self._transform(
-                now + round(self._settings.transform_tolerance * SECOND),
-                self._frames.odom_frame,
-                map_from_odom,
-            )
+            self._post_date(now, map_from_odom)
+
+    def filtered(self, message: Any, belief: Belief | None) -> None:
+        """Pass on a filter's estimate, if this node's belief at that instant bears it out.
+
+        robot_localization starts at the origin on its first odometry, lags behind a jump, and never
+        says that it is lost.
+        """
+        if not (belief and self._filtered):
+            return
+        map_from_base = pose_of(message)
+        if belief.fused_with(replace(belief, map_from_base=map_from_base)) is None:
+            return
+        self._filtered.publish(message)
+        self._last_filtered = belief.stamp
+        if belief.odom_from_base and belief.stamp != self._last_broadcast:
+            self._last_broadcast = belief.stamp
+            self._post_date(belief.stamp, map_from_base @ belief.odom_from_base.inverse())
+
+    def problems(self) -> list[str]:
+        problems = self._px4.problems() if self._px4 else []
+        if self._filtered and self._last_fix - self._last_filtered > SECOND:
+            problems.append("the filter is silent or contradicts the fixes, so it is not passed on")
+        return problems
 
     def odometry(self, belief: Belief | None, resets: int) -> None:
         """The base at an odometry sample, where TF says that it is."""
@@ -80,6 +105,10 @@ class Outputs:
         """With no odom frame, the map is joined to the top of the robot's own tree."""
         self._transform(belief.stamp, root, belief.map_from_base @ base_from_root)
         self._publish_odometry(belief)
+
+    def _post_date(self, stamp: int, map_from_odom: Pose) -> None:
+        ahead = round(self._settings.transform_tolerance * SECOND)
+        self._transform(stamp + ahead, self._frames.odom_frame, map_from_odom)
 
     def _transform(self, stamp: int, child: str, map_from_child: Pose) -> None:
         if self._tf:

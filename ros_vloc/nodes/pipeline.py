@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from nav_msgs.msg import Odometry
 from rclpy.node import Node
 
 from ros_vloc.errors import VlocError
@@ -26,6 +28,7 @@ from ros_vloc.settings import (
     RelocalizerSettings,
 )
 from ros_vloc.sources.camera_input import CameraInput
+from ros_vloc.sources.messages import stamp_of
 from ros_vloc.tracking.estimator import State
 from ros_vloc.tracking.follower import Follower
 from ros_vloc.tracking.navigator import Navigator
@@ -59,6 +62,8 @@ class Pipeline:
             Display(node, frames.map_frame),
         )
         self._inputs = Inputs(node, cameras, frames, self._image, self._motion)
+        if settings.filtered:
+            node.create_subscription(Odometry, "~/unchecked", self._filtered, 10)
         self.worker = Worker(self._step)
 
     def use(self, localizer: Follower | None) -> None:
@@ -113,7 +118,7 @@ class Pipeline:
                 problems.append(
                     f"the transform {link} is {abs(lag) / SECOND:.2f} s {side} the images"
                 )
-            return problems
+            return problems + self._outputs.problems()
 
     def values(self) -> dict[str, object]:
         with self._inputs.lock:
@@ -159,6 +164,22 @@ class Pipeline:
             if abs(stamp - self._inputs.now()) <= ODOMETRY_TIMEOUT:
                 self._inputs.note_stamp(stamp)
                 self._outputs.odometry(estimator.belief(stamp, odom_from_base), estimator.resets)
+
+    def _filtered(self, message: Any) -> None:
+        with self._inputs.lock:
+            (latest, odom_from_base), stamp = self._latest_odometry(), stamp_of(message)
+            if self._navigator is None or abs(stamp - self._inputs.now()) > ODOMETRY_TIMEOUT:
+                return
+            if abs(stamp - latest) > ODOMETRY_TIMEOUT:
+                odom_from_base = None
+            elif stamp < latest:
+                with suppress(TransformError):
+                    odom_from_base = self._inputs.synchroniser.tree.lookup(
+                        self._frames.odom_frame, self._frames.base_frame, stamp
+                    )
+            with suppress(VlocError):  # a filter that has diverged sends NaN
+                belief = self._navigator.estimator.belief(stamp, odom_from_base)
+                self._outputs.filtered(message, belief)
 
     def _step(self) -> None:
         arrival, synchroniser = self._newest.take(timeout=0.1), self._inputs.synchroniser

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
@@ -33,6 +34,8 @@ from ros_vloc.tracking.estimator import State
 log = logging.getLogger(__name__)
 
 NAME = "vloc_relocalizer"
+#: Seconds. Nav2's lifecycle manager gives up on a transition after five.
+TRANSITION_TIME = 3.0
 _LEVELS = {State.TRACKING: DiagnosticStatus.OK, State.LOST: DiagnosticStatus.ERROR}
 
 
@@ -49,15 +52,19 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
         )
         cameras = declare_cameras(self, settings.cameras)
         refuse_unknown(self)
-        self._failure: VlocError | None = None
+        self._failure = ""
         self._state: State | None = None
         self._problem_log = ProblemLog()
         self._pipeline = Pipeline(self, settings, self._localization, self._frames, cameras)
+        self._autostart = settings.autostart
+        #: Stands for the load that is wanted; one that finishes when it no longer is, is dropped.
+        self._wanted, self._changing = object(), threading.Lock()
+        self._survive_bad_transitions()
         if settings.autostart:
             self.trigger_configure()
             if self._failure:
                 self.close()
-                raise self._failure
+                raise VlocError(self._failure)
             self.trigger_activate()
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._state_topic = self.create_publisher(String, "~/state", LATCHED)
@@ -68,12 +75,22 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
         steady_timer(self, 1.0, self._report)
 
     def on_configure(self, _state: Any) -> Any:
-        try:
-            self._load()
-        except VlocError as error:
-            self._failure = error
-            return TransitionCallbackReturn.FAILURE
-        return TransitionCallbackReturn.SUCCESS
+        """A first load builds engines for minutes; under a manager it goes on after the reply."""
+        wanted = self._wanted = object()
+        self._failure = ""
+
+        def load() -> None:
+            try:
+                self._load(wanted)
+            except VlocError as error:
+                self._failure = str(error)
+
+        loading = threading.Thread(target=load, daemon=True)
+        loading.start()
+        loading.join(None if self._autostart else TRANSITION_TIME)
+        return (
+            TransitionCallbackReturn.FAILURE if self._failure else TransitionCallbackReturn.SUCCESS
+        )
 
     def on_activate(self, _state: Any) -> Any:
         self._pipeline.set_active(True)
@@ -84,7 +101,9 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, _state: Any) -> Any:
-        self._pipeline.use(None)
+        with self._changing:
+            self._wanted = object()
+            self._pipeline.use(None)
         return TransitionCallbackReturn.SUCCESS
 
     def on_shutdown(self, state: Any) -> Any:
@@ -98,23 +117,49 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
     def close(self) -> None:
         self._pipeline.worker.stop()
 
-    def _load(self) -> str:
+    def _survive_bad_transitions(self) -> None:
+        """Before Kilted, rclpy raises on a transition that the state does not allow."""
+        service = next(s for s in self.services if s.srv_name.endswith("/change_state"))
+        change_state = service.callback
+
+        def answer(request: Any, response: Any) -> Any:
+            try:
+                response = change_state(request, response)
+            except RuntimeError as error:
+                log.error("%s", error)
+                response.success = False
+            if self._autostart and not response.success:
+                log.warning("this node starts itself; under a manager, set autostart to false")
+            return response
+
+        service.callback = answer
+
+    def _load(self, wanted: object) -> str:
+        """Raises only VlocError: rclpy would drop any error of a transition without a word."""
         path = self.get_parameter("map").value
         if not path or not isinstance(path, str):
             raise VlocError("set the parameter `map` to a map's file")
-        map_ = Map(path)
-        localizer = Localizer(map_, self._runtime, self._localization)
-        localizer.prepare(
-            map_.keyframe(0).camera
-        )  # most likely the camera that frames will come from
-        self._pipeline.use(localizer)
-        self._failure = None
+        try:
+            map_ = Map(path)
+            localizer = Localizer(map_, self._runtime, self._localization)
+            # Most likely the camera that frames will come from.
+            localizer.prepare(map_.keyframe(0).camera)
+        except VlocError:
+            raise
+        except Exception as error:
+            log.exception("unexpected error while loading %s", path)
+            raise VlocError(f"cannot load {path}: {error!r}") from error
+        with self._changing:
+            if wanted is self._wanted:
+                self._pipeline.use(localizer)
+                self._failure = ""
         log.info("loaded %s: %d keyframes", map_.path, len(map_))
         return f"loaded {map_.path}"
 
     def _load_map(self, _request: Any, response: Any) -> Any:
         try:
-            response.message, response.success = self._load(), True
+            self._wanted = object()
+            response.message, response.success = self._load(self._wanted), True
         except VlocError as error:
             response.message = f"{error}; the old map is still in use"
         self._tick()
@@ -147,13 +192,15 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
 
     def _report(self) -> None:
         state, tally = self._state or State.SEARCHING, self._pipeline.tally
-        problems = [str(self._failure)] if self._failure else self._pipeline.problems()
+        problems = [self._failure] if self._failure else self._pipeline.problems()
         summary = (
             state.value if self._pipeline.active else f"{state.value} (the node is not active)"
         )
+        values = {"state": state.value, **self._pipeline.values()}
+        if self._pipeline.active and "map" not in values and not self._failure:
+            summary += " (the map is still loading)"
         if state is not State.TRACKING and isinstance(tally.last, Refusal):
             summary += f": {tally.last.reason.value}"
-        values = {"state": state.value, **self._pipeline.values()}
         self._diagnostics.publish(
             diagnostics(self, _LEVELS.get(state, DiagnosticStatus.WARN), summary, problems, values)
         )

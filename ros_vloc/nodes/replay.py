@@ -6,6 +6,7 @@ import importlib
 import logging
 import os
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from rclpy.node import Node
@@ -28,18 +29,30 @@ NAME = "vloc_replay"
 LONGEST_PAUSE = 1.0
 #: Seconds for listeners to fit their subscriptions before the first frame, and to finish the last.
 SETTLE = 2.0
+#: These name other machines, which are then reached whatever the discovery range.
+_WAYS_OUT = ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER")
+#: ROS keeps these topics out of namespaces.
+_GLOBAL = ("/clock", "/tf", "/tf_static")
+
+
+def require_isolation(environment: Mapping[str, str]) -> None:
+    """Each release of ROS reads its own variable: Humble only the older, and Kilted only the newer."""
+    is_old = environment.get("ROS_DISTRO") == "humble"
+    name, value = (
+        ("ROS_LOCALHOST_ONLY", "1") if is_old else ("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
+    )
+    remedies = [f"set {name}={value}"] if environment.get(name) != value else []
+    remedies += [f"unset {name}" for name in _WAYS_OUT if environment.get(name)]
+    if remedies:
+        raise VlocError(
+            "a replay must not reach a real robot: use replay.launch.xml, or give it a "
+            f"ROS_DOMAIN_ID of its own and {' and '.join(remedies)}"
+        )
 
 
 class ReplayNode(Node):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
-        if (
-            os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") != "LOCALHOST"
-            and os.environ.get("ROS_LOCALHOST_ONLY") != "1"
-        ):
-            raise VlocError(
-                "a replay must not reach a real robot: use replay.launch.xml, or set "
-                "ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST and a ROS_DOMAIN_ID of its own"
-            )
+        require_isolation(os.environ)
         super().__init__(NAME, **options)
         self._settings, self._frames = declare(self, ReplaySettings), declare(self, FrameSettings)
         camera, poses = declare(self, CameraSettings), self._settings.with_poses
@@ -77,7 +90,9 @@ class ReplayNode(Node):  # type: ignore[misc]
             package, _, name = message.__msgtype__.split("/")
             kind = getattr(importlib.import_module(f"{package}.msg"), name)
             self._outlets[topic] = self.create_publisher(
-                kind, topic, LATCHED if topic == "/tf_static" else 30
+                kind,
+                topic if topic in _GLOBAL else topic.lstrip("/"),
+                LATCHED if topic == "/tf_static" else 30,
             )
         return self._outlets[topic]
 
@@ -85,9 +100,9 @@ class ReplayNode(Node):  # type: ignore[misc]
         if self._due is None:
             # A node announces its diagnostics only once it is ready for frames, and subscribes
             # reliably only once it has found this publisher.
-            listeners = self.get_subscriptions_info_by_topic("/image")
+            listeners = self.get_subscriptions_info_by_topic("image")
             fitted = any(x.qos_profile.reliability == ReliabilityPolicy.RELIABLE for x in listeners)
-            ready = fitted and self.count_publishers("/diagnostics")
+            ready = fitted and self.get_publishers_info_by_topic("/diagnostics")
             self._due = time.monotonic() + SETTLE if ready else None
         wait = 0.05 if self._due is None or self._ended else self._due - time.monotonic()
         if wait > 0 or self._due is None:

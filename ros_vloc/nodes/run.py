@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import argparse
 import gc
+import json
 import logging
+import os
 import signal
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.logging import get_logger
 from rclpy.signals import SignalHandlerOptions
+from rclpy.utilities import remove_ros_args
 
+from ros_vloc.cache import cache_folder, is_writable
 from ros_vloc.errors import VlocError
+from ros_vloc.settings import PARAMETERS, described
 
 
 class _RosHandler(logging.Handler):
@@ -59,14 +68,49 @@ class Worker:
             self._error = error
 
 
+def find_log_folder() -> None:
+    """ROS will not start without a folder for its logs, which a read-only home denies it."""
+    home = Path(os.environ.get("ROS_HOME") or "~/.ros")
+    if not is_writable(Path(os.environ.get("ROS_LOG_DIR") or home / "log").expanduser()):
+        os.environ["ROS_LOG_DIR"] = str(cache_folder() / "log")
+
+
+def _read_command_line(name: str, description: str | None) -> None:
+    """Answer --help, and refuse arguments that ROS would pass over in silence."""
+    parameters = [
+        textwrap.fill(
+            f"  {field.name} (default {json.dumps(field.default)}): {described(field)}",
+            width=79,
+            subsequent_indent=" " * 6,
+        )
+        for kind in PARAMETERS[name]
+        for field in fields(kind)
+    ]
+    parser = argparse.ArgumentParser(
+        name,
+        usage="%(prog)s --ros-args [-p NAME:=VALUE] [-r TOPIC:=TOPIC] [--params-file FILE] ...",
+        description=description,
+        epilog="\n".join(["parameters:", *parameters]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    if {"-h", "--help"} & {*sys.argv}:
+        parser.parse_args(["--help"])
+    try:
+        parser.parse_args(remove_ros_args()[1:])
+    except RuntimeError as error:  # rcl's, for a malformed rule or parameter file
+        parser.error(str(error))
+
+
 def run(name: str, create: Callable[[], Any], linger: float = 0.0) -> None:
     """Spin until a signal comes or the node is `done`, then `close` it. More signals do not cut that short.
 
     `linger` is how many seconds more it takes in what was already on its way.
     """
+    _read_command_line(name, sys.modules[create.__module__].__doc__)
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
+    find_log_folder()
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     log = logging.getLogger("ros_vloc")
     log.addHandler(_RosHandler(name))

@@ -6,8 +6,11 @@ only this package's nodes; the tests stand in for the others.
 
 import os
 import re
+import runpy
 import shutil
+import sys
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -19,7 +22,7 @@ def read_launch(name, **given):
     """Each node's element with all substitutions made, and the environment that the file sets."""
     root, values = ElementTree.parse(ROOT / "launch" / f"{name}.launch.xml").getroot(), {}
     for element in root.iter():
-        assert element.tag in ("launch", "arg", "let", "set_env", "node", "param", "remap")
+        assert element.tag in ("launch", "arg", "set_env", "node", "param", "remap", "include")
         for key, text in element.attrib.items():
             element.set(
                 key,
@@ -34,9 +37,38 @@ def read_launch(name, **given):
                 given.pop(element.get("name"), None) or element.attrib["default"]
             )
     assert not given
-    return root.findall("node"), {
+    included = [_python_node(x.get("file"), values) for x in root.findall("include")]
+    return root.findall("node") + included, {
         element.get("name"): element.get("value") for element in root.findall("set_env")
     }
+
+
+def _python_node(file, values):
+    """The one node of a Python launch file, as the element that would start it."""
+    stand_in = SimpleNamespace(
+        LaunchDescription=list, LaunchConfiguration=values.__getitem__, Node=SimpleNamespace
+    )
+    modules = ("launch", "launch.substitutions", "launch_ros", "launch_ros.actions")
+    with mock.patch.dict(sys.modules, dict.fromkeys(modules, stand_in)):
+        (node,) = runpy.run_path(file)["generate_launch_description"]()
+    element = ElementTree.Element(
+        "node",
+        {"launch-prefix": node.prefix},
+        pkg=node.package,
+        exec=node.executable,
+        namespace=node.namespace,
+    )
+    file, named = node.parameters
+    ElementTree.SubElement(element, "param", {"from": file})
+    for name, value in named.items():
+        ElementTree.SubElement(element, "param", name=name, value=value)
+    for topic, to in node.remappings:
+        ElementTree.SubElement(element, "remap", {"from": topic, "to": "".join(to)})
+    return element
+
+
+def remaps_of(node):
+    return {remap.get("from"): remap.get("to") for remap in node.findall("remap")}
 
 
 def parameters_of(node):
@@ -61,8 +93,9 @@ def launched(name, **arguments):
     with ExitStack() as stack:
         for node in (node for node in nodes if node.get("pkg") == "ros_vloc"):
             command = [
+                *node.get("launch-prefix").split(),
                 str(PROGRAMS / node.get("exec")),
-                "--ros-args",
+                *("--ros-args", "-r", f"__ns:=/{node.get('namespace').strip('/')}"),
                 *(["-r", f"__node:={node.get('name')}"] if node.get("name") else []),
             ]
             for child in node:
