@@ -2,7 +2,9 @@
 
 import os
 import subprocess
+import sys
 import threading
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -16,17 +18,19 @@ from rclpy.parameter import Parameter
 from sensor_msgs.msg import PointCloud2
 from tf2_msgs.msg import TFMessage
 
-from ros_vloc import Map, Pose
+from ros_vloc import Map, Pose, VlocError
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.jobs.editing import Edit, transform_map
+from ros_vloc.nodes.replay import require_isolation
+from ros_vloc.settings import PARAMETERS
 from ros_vloc.sources.encoding import header, new
 from ros_vloc.sources.messages import pose_of, stamp_of
 from support import assert_close
 from support.launching import launched
 from tools import drive, endurance, scenes
 from tools.cases import frames_of
-from tools.processes import node_command, running
-from tools.robot import Robot
+from tools.processes import PROGRAMS, node_command, running
+from tools.robot import PATIENCE, Robot
 
 NODE = "/vloc_relocalizer"
 
@@ -43,6 +47,11 @@ def relocalizer(map_path, **parameters):
     return running(node_command("vloc_relocalizer", map=map_path, use_sim_time=True, **parameters))
 
 
+def changes(robot, transition):
+    request = ChangeState.Request(transition=Transition(id=transition))
+    return robot.call(f"{NODE}/change_state", request, ChangeState).success
+
+
 def test_real_frames_are_mapped_and_relocalised_through_a_tilted_off_centre_camera(data, tmp_path):
     mount, path = (
         Pose.from_vectors((0.1, -0.3, 0.2), (0.3, -0.15, 0.5)) @ scenes.BASE_FROM_CAMERA,
@@ -56,8 +65,8 @@ def test_real_frames_are_mapped_and_relocalised_through_a_tilted_off_centre_came
         robot.connect({"": frames[0]})
         for frame in frames:
             robot.show(frame)
-            robot.spin(0.2)
-        robot.until(lambda: int(robot.status()["keyframes"]) > 20)
+            robot.spin(0.05)
+        robot.until(lambda: robot.mapped() == len(frames))
     assert len(Map(path)) > 20 and Map(path)[5].depths.any() and [*tmp_path.iterdir()] == [path]
 
     with (
@@ -130,7 +139,7 @@ def test_the_mapper_extends_a_map_from_frames_with_no_poses(small_map, room):
         for frame in frames:
             robot.show(unposed(frame))
             robot.spin(0.1)
-        robot.spin(1)
+        robot.until(lambda: robot.mapped() >= len(frames))
     map_ = Map(small_map)
     assert len(map_) >= 20 and map_[len(map_) - 1].stamp >= frames[-2].stamp
     truth = {frame.stamp: frame.map_from_camera for frame in frames}
@@ -176,20 +185,20 @@ def test_tf_waits_for_a_fix_stops_when_lost_and_survives_a_loop_and_a_new_map(
             robot.listen(PoseWithCovarianceStamped, f"{NODE}/pose"),
         )
 
-        def step_and_hear(frame):
+        def step_and_hear(frame, expected=False):
+            def broadcasts():
+                transforms = (t for message in heard for t in message.transforms)
+                ours = [t for t in transforms if t.header.frame_id == "map"]
+                return [t for t in ours if stamp_of(t) == frame.stamp + SECOND // 5]
+
             heard.clear()
-            robot.step(frame, seconds=0.3)
-            return [
-                t for message in heard for t in message.transforms if t.header.frame_id == "map"
-            ]
+            robot.step(frame, seconds=0 if expected else 0.3)
+            return robot.until(broadcasts) if expected else broadcasts()
 
         robot.connect({"": frames[0]}, NODE)
         assert not step_and_hear(replace(frames[0], image=black))
-        (*_, transform) = step_and_hear(frames[1])
-        assert (
-            transform.child_frame_id == "odom"
-            and stamp_of(transform) == frames[1].stamp + SECOND // 5
-        )
+        (*_, transform) = step_and_hear(frames[1], expected=True)
+        assert transform.child_frame_id == "odom"
         assert_close(
             pose_of(transform) @ frames[1].odom_from_base, base_of(small_lap[1]), 0.02, 0.3
         )
@@ -206,7 +215,7 @@ def test_tf_waits_for_a_fix_stops_when_lost_and_survives_a_loop_and_a_new_map(
         for frame in frames[:2]:  # the bag has looped
             robot.show(frame)
             robot.spin(0.05)
-        assert step_and_hear(frames[2]) and stamp_of(poses[-1]) == frames[2].stamp
+        assert step_and_hear(frames[2], expected=True) and stamp_of(poses[-1]) == frames[2].stamp
 
         for name, loads in (("absent.db", False), ("moved.db", True)):
             request = SetParameters.Request(
@@ -214,11 +223,9 @@ def test_tf_waits_for_a_fix_stops_when_lost_and_survives_a_loop_and_a_new_map(
             )
             robot.call(f"{NODE}/set_parameters", request, SetParameters)
             assert robot.call(f"{NODE}/load_map").success == loads
-        assert (
-            not step_and_hear(replace(frames[3], image=black))
-            and robot.status()["state"] == "searching"
-        )
-        robot.step(frames[4], seconds=0.1)
+        assert not step_and_hear(replace(frames[3], image=black))
+        robot.until(lambda: robot.status()["state"] == "searching")
+        robot.step(frames[4])
         assert_close(pose_of(poses[-1]), move @ base_of(small_lap[4]), 0.02, 0.3)
 
 
@@ -242,20 +249,17 @@ def test_lifecycle_on_demand_and_a_robot_with_no_odom_frame(small_map, small_lap
             return len(poses) == count
 
         def change(transition):
-            assert robot.call(
-                f"{NODE}/change_state",
-                ChangeState.Request(transition=Transition(id=transition)),
-                ChangeState,
-            ).success
+            assert changes(robot, transition)
 
         change(Transition.TRANSITION_CONFIGURE)
+        robot.until(lambda: "map" in robot.status())
         assert is_ignored()
         change(Transition.TRANSITION_ACTIVATE)
-        robot.step(next(frames), seconds=0.1)
+        robot.step(next(frames))
         assert len(poses) == 1 and heard[-1].transforms[0].child_frame_id == "base_link"
         assert_close(pose_of(heard[-1].transforms[0]), base_of(small_lap[2]), 0.02, 0.3)
         assert is_ignored() and robot.call(f"{NODE}/relocalize").success
-        robot.step(next(frames), seconds=0.1)
+        robot.step(next(frames))
         assert len(poses) == 2
         robot.until(lambda: clouds and keyframes and paths and paths[-1].poses)
         assert clouds[0].width == Map(small_map).landmark_count and len(keyframes[0].poses) == 12
@@ -298,7 +302,7 @@ def test_two_cameras_map_and_localise_in_one_node(room, tmp_path):
         robot.connect({name: unposed(frame) for name, frame in pair(0).items()}, NODE)
         for index, name, offset in ((3, "/front", 0), (4, "/rear", SECOND // 50)):
             frame = pair(index, 0.1)[name]
-            robot.step(unposed(frame), name, seconds=0.1)
+            robot.step(unposed(frame), name)
             assert stamp_of(poses[-1]) == frame.stamp + offset
             assert_close(pose_of(poses[-1]), base_of(frame), 0.03, 0.5)
 
@@ -370,13 +374,106 @@ def test_the_replay_launch_file_localises_a_bag(small_map, small_bag):
         ("vloc_relocalizer", {"map": "/absent.db"}, "cannot open the map"),
         ("vloc_relocalizer", {"map": "x", "base_fram": "a"}, "unknown parameter base_fram"),
         ("vloc_mapper", {"map": "x", "pose_source": "gps"}, "must be one of tf, pose, odom"),
+        ("vloc_relocalizer", {"map": "x", "px4": True, "max_rate": 2}, "PX4 fuses only more than"),
     ],
 )
 def test_a_mistake_stops_a_node_with_one_message(program, parameters, cause):
     done = subprocess.run(
-        node_command(program, **parameters), capture_output=True, text=True, timeout=60
+        node_command(program, **parameters), capture_output=True, text=True, timeout=PATIENCE
     )
     assert done.returncode == 1 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("program", PARAMETERS)
+def test_each_node_answers_help_with_its_parameters(program):
+    done = subprocess.run([PROGRAMS / program, "--help"], capture_output=True, text=True)
+    assert done.returncode == 0 and "--ros-args" in done.stdout and "base_frame (" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("environment", "remedy"),
+    [
+        ("ROS_DISTRO=humble ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST", "set ROS_LOCALHOST_ONLY=1"),
+        ("ROS_DISTRO=humble ROS_LOCALHOST_ONLY=1", None),
+        ("ROS_DISTRO=kilted ROS_LOCALHOST_ONLY=1", "set ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST"),
+        ("ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST ROS_STATIC_PEERS=", None),
+        ("ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST ROS_STATIC_PEERS=x", "unset ROS_STATIC_PEERS"),
+    ],
+)
+def test_the_replay_s_guard_asks_for_the_variable_that_this_release_reads(environment, remedy):
+    with pytest.raises(VlocError, match=remedy) if remedy else nullcontext():
+        require_isolation(dict(pair.split("=") for pair in environment.split()))
+
+
+def relocalizer_whose_map_opens_after(statement, **parameters):
+    program = (
+        "import pathlib, time\nfrom ros_vloc.nodes import relocalizer\n"
+        "opened = relocalizer.Map\n"
+        f"def Map(path):\n    {statement}\n    return opened(path)\n"
+        "relocalizer.Map = Map\nrelocalizer.main()"
+    )
+    return [sys.executable, "-c", program, *node_command("", **parameters)[1:]]
+
+
+def test_an_unexpected_error_while_loading_is_named(small_map):
+    command = relocalizer_whose_map_opens_after("raise KeyError('odd')", map=small_map)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1 and f"cannot load {small_map}: KeyError('odd')" in done.stderr
+
+
+def test_a_manager_is_answered_during_a_long_load_and_cannot_crash_the_node(
+    small_map, small_lap, tmp_path, monkeypatch
+):
+    # Neither ROS's logs nor the cache can be written here.
+    monkeypatch.setenv("HOME", "/proc/absent")
+    for name in ("VLOC_CACHE", "XDG_CACHE_HOME", "ROS_HOME", "ROS_LOG_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    stall = f"while not pathlib.Path('{tmp_path}/go').exists(): time.sleep(0.05)"
+    with running(relocalizer_whose_map_opens_after(stall, map=small_map, autostart=False)):
+        monkeypatch.undo()
+        with Robot() as robot:
+            poses = robot.listen(PoseWithCovarianceStamped, f"{NODE}/pose")
+            assert changes(robot, Transition.TRANSITION_CONFIGURE)
+            assert changes(robot, Transition.TRANSITION_ACTIVATE)
+            assert not changes(robot, Transition.TRANSITION_CONFIGURE)
+            robot.until(lambda: "still loading" in robot.status().get("message", ""))
+            (tmp_path / "go").touch()
+            robot.until(lambda: "map" in robot.status())
+            robot.connect({"": unposed(small_lap[0])}, NODE)
+            robot.step(unposed(small_lap[0]))
+            assert len(poses) == 1
+
+
+def test_two_robots_on_one_domain_do_not_mix(small_map, small_lap):
+    frames, sides = with_odometry(small_lap), {"a": 1, "b": 8}
+    with ExitStack() as stack:
+        robots = {name: stack.enter_context(Robot(namespace=name)) for name in sides}
+        for name in sides:
+            stack.enter_context(
+                launched("relocalizing", map=small_map, namespace=name, use_sim_time=True)
+            )
+        heard = {name: robot.listen(TFMessage, "tf") for name, robot in robots.items()}
+        for name, robot in robots.items():
+            robot.connect({"": frames[0]}, f"/{name}{NODE}")
+        for name, robot in robots.items():
+            # The same instant and the same frames' names, but each with odometry of its own.
+            frame = replace(frames[sides[name]], stamp=frames[0].stamp, odom_from_base=Pose())
+            robot.step(frame)
+        for name, robot in robots.items():
+            ours = robot.until(
+                lambda name=name: [
+                    t for m in heard[name] for t in m.transforms if t.header.frame_id == "map"
+                ]
+            )
+            for transform in ours:
+                assert_close(pose_of(transform), base_of(small_lap[sides[name]]), 0.02, 0.3)
+        shared = {topic for topic, _ in robot.node.get_topic_names_and_types()}
+    assert {topic for topic in shared if not topic.startswith(("/a/", "/b/"))} <= {
+        "/clock",
+        "/parameter_events",
+        "/rosout",
+    }
 
 
 def test_bad_messages_do_not_disturb_the_good_frames(room, room_map):

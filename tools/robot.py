@@ -22,24 +22,25 @@ from ros_vloc.settings import FrameSettings
 from ros_vloc.sources.encoding import messages_of, new, serialise, time_message
 from ros_vloc.sources.messages import stamp_of
 
-PATIENCE = 180.0
+PATIENCE, RESEND = 180.0, 10.0
 
 
 class Robot:
     def __init__(
         self, reliable: bool = True, compressed: bool = False, namespace: str = ""
     ) -> None:
-        """In a namespace, all the topics that it sends are there, and so are the diagnostics."""
+        """In a namespace, its topics are there but for /clock."""
         self._context = rclpy.Context()
         rclpy.init(context=self._context)
         self.node = rclpy.create_node("robot", namespace=namespace, context=self._context)
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)
-        self._compressed, self._publishers = compressed, {}
+        self._reliable, self._compressed, self._publishers = reliable, compressed, {}
         self._sensor_qos = QoSProfile(
             depth=30,
             reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
         )
+        self._messages_heard = 0
         self._diagnostics = self.listen(DiagnosticArray, "diagnostics")
         self._handled: list[int] = []
 
@@ -59,8 +60,21 @@ class Robot:
         keep: Callable[[Any], Any] = lambda message: message,
     ) -> list[Any]:
         heard: list[Any] = []
-        self.node.create_subscription(kind, topic, lambda message: heard.append(keep(message)), qos)
+
+        def hear(message: Any) -> None:
+            self._messages_heard += 1
+            heard.append(keep(message))
+
+        self.node.create_subscription(kind, topic, hear, qos)
         return heard
+
+    def drain(self) -> None:
+        """Take in all that has arrived."""
+        count = -1
+        while count != self._messages_heard:
+            count = self._messages_heard
+            for _ in range(2):  # the first may only finish the executor's last round
+                self._executor.spin_once(0.002)
 
     def spin(self, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -95,7 +109,9 @@ class Robot:
             kind = getattr(importlib.import_module(f"{package}.msg"), name)
             latched = QoSProfile(depth=10, durability=LATCHED.durability)
             qos = {"/tf_static": latched, "/tf": 100, "/clock": 10}.get(topic, self._sensor_qos)
-            self._publishers[topic] = self.node.create_publisher(kind, topic.lstrip("/"), qos)
+            self._publishers[topic] = self.node.create_publisher(
+                kind, topic if topic == "/clock" else topic.lstrip("/"), qos
+            )
         return self._publishers[topic]
 
     def send(self, topic: str, message: Any) -> None:
@@ -119,6 +135,10 @@ class Robot:
         if relocalizer:
             self._handled = self.listen(Image, f"{relocalizer}/matches", keep=stamp_of)
         self.until(self.status)
+        for topic in ("/tf", "/tf_static"):
+            self.until(self._publishers[topic].get_subscription_count)
+        if relocalizer:
+            self.until(lambda: self.node.count_publishers(f"{relocalizer}/matches"))
         for topic in [topic for topic in self._publishers if "image" in topic or "info" in topic]:
             self.until(lambda topic=topic: self._is_fitted(topic))
         for prefix, frame in frames.items():
@@ -146,5 +166,20 @@ class Robot:
         """Show the relocaliser a frame and wait until it has dealt with it, so that no test races a clock."""
         start, count = time.monotonic(), len(self._handled)
         self.show(frame, prefix)
-        self.until(lambda: len(self._handled) > count)
-        self.spin(max(0.002, start + seconds - time.monotonic()))
+        resend = start + RESEND
+
+        def is_handled() -> bool:
+            nonlocal resend
+            if not self._reliable and time.monotonic() > resend:  # it may have been dropped
+                resend += RESEND
+                self.show(frame, prefix)
+            return len(self._handled) > count
+
+        self.until(is_handled)
+        self.drain()
+        self.spin(start + seconds - time.monotonic())
+
+    def mapped(self) -> int:
+        """How many frames a mapper has dealt with, by its last diagnostics."""
+        counts = self.status().items()
+        return sum(int(count) for key, count in counts if key.startswith(("keyframes", "frames ")))
