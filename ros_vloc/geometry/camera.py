@@ -1,4 +1,4 @@
-"""Lens models. A ray is (x/z, y/z) in the optical frame; pixel centres are at whole numbers."""
+"""A calibrated camera. A ray is (x/z, y/z) in the optical frame; pixel centres are at whole numbers."""
 
 from __future__ import annotations
 
@@ -6,17 +6,13 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import cv2
 import numpy as np
 
 from ros_vloc.errors import VlocError
+from ros_vloc.geometry.lenses import Lens, make_lens
 
 MAX_SIDE = 8192
 MAX_OFF_AXIS = math.radians(80)  # further out, x/z grows too fast to be of use
-_COEFFICIENTS = {"plumb_bob": (0, 4, 5), "rational_polynomial": (0, 5, 8), "equidistant": (0, 4)}
-_UNTIL_EXACT = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-3)
-# OpenCV 5 folded the iterating form into the plain one.
-_undistort = getattr(cv2, "undistortPointsIter", cv2.undistortPoints)
 
 
 def check_size(width: int, height: int) -> None:
@@ -42,24 +38,21 @@ class Camera:
         numbers = (self.fx, self.fy, self.cx, self.cy, *self.distortion, *self.rectification)
         if not all(abs(number) < 1e6 for number in numbers) or min(self.fx, self.fy) < 1:
             raise VlocError("the calibration needs finite numbers and positive focal lengths")
-        if self.model not in _COEFFICIENTS:
-            raise VlocError(
-                f"unknown distortion model {self.model!r}; known are {', '.join(_COEFFICIENTS)}"
-            )
-        if len(self.distortion) not in _COEFFICIENTS[self.model]:
-            raise VlocError(
-                f"{self.model} takes {_COEFFICIENTS[self.model][-1]} distortion coefficients, "
-                f"not {len(self.distortion)}"
-            )
+        _ = self.lens  # which checks the model and its coefficients
         if self.rectification and (
             len(self.rectification) != 9
             or not np.allclose(self._turn @ self._turn.T, np.eye(3), atol=1e-2)
         ):
             raise VlocError("the calibration's rectification matrix is not a rotation")
 
+    @cached_property
+    def lens(self) -> Lens:
+        return make_lens(self.model, self.distortion)
+
     @property
     def focal(self) -> float:
-        return (self.fx + self.fy) / 2
+        """Pixels to the radian on the axis. For the spherical models that is not fx or fy."""
+        return (self.fx + self.fy) / 2 * self.lens.magnification
 
     @property
     def size(self) -> tuple[int, int]:
@@ -80,32 +73,22 @@ class Camera:
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """(N, 2) rays through pixels; NaN where the lens model does not hold."""
-        distorted = (np.asarray(pixels, float) - (self.cx, self.cy)) / (self.fx, self.fy)
-        rays = distorted
-        if len(rays) and (self.model == "equidistant" or any(self.distortion)):
-            if self.model == "equidistant":
-                rays = cv2.fisheye.undistortPoints(rays[:, None], np.eye(3), self._coefficients[:4])
-            else:
-                matrix = np.array([[self.fx, 0, 0], [0, self.fy, 0], [0, 0, 1]], float)
-                centred = (distorted * (self.fx, self.fy))[:, None]
-                rays = _undistort(
-                    centred, matrix, self._coefficients, R=None, P=None, criteria=_UNTIL_EXACT
-                )
-            rays = rays.reshape(-1, 2)
-            missed = np.abs(self._distort(rays) - distorted).max(axis=1) * self.focal > 0.1
-            rays[missed | (np.hypot(*rays.T) > math.tan(MAX_OFF_AXIS))] = np.nan
+        rays = bent = (np.asarray(pixels, float) - (self.cx, self.cy)) / (self.fx, self.fy)
+        if len(bent) and self.lens.bends:
+            with np.errstate(all="ignore"):
+                rays = self.lens.unbend(bent)
+                held = np.abs(self.lens.bend(rays) - bent).max(axis=1) * self.fx <= 0.1
+                rays[~held | (np.hypot(*rays.T) > math.tan(MAX_OFF_AXIS))] = np.nan
         return dehomogenise(homogeneous(rays) @ self._turn) if self.rectification else rays
 
     def pixels(self, rays: np.ndarray) -> np.ndarray:
         if self.rectification:
             rays = dehomogenise(homogeneous(rays) @ self._turn.T)
-        return np.asarray(self._distort(rays) * (self.fx, self.fy) + (self.cx, self.cy))
+        return np.asarray(self.lens.bend(rays) * (self.fx, self.fy) + (self.cx, self.cy))
 
     def pixel_sizes(self, rays: np.ndarray) -> np.ndarray:
         """How far each ray moves for one pixel. A fisheye's outer pixels are much coarser."""
-        if self.model != "equidistant":
-            return np.full(len(rays), 1 / self.focal)
-        return np.asarray((1 + np.sum(rays**2, axis=1)) ** 0.75 / self.focal)
+        return self.lens.coarseness(rays) / self.focal
 
     def sees(self, rays: np.ndarray) -> np.ndarray:
         """Which rays fall inside the image."""
@@ -124,26 +107,6 @@ class Camera:
     @cached_property
     def _turn(self) -> np.ndarray:
         return np.reshape(self.rectification, (3, 3))
-
-    @cached_property
-    def _coefficients(self) -> np.ndarray:
-        return np.array([*self.distortion, *[0.0] * 8][:8], float)
-
-    def _distort(self, rays: np.ndarray) -> np.ndarray:
-        if self.model == "equidistant":
-            radius = np.maximum(np.hypot(*rays.T), 1e-12)
-            angle = np.arctan(radius)
-            bent = angle * np.polyval([*self._coefficients[3::-1], 1], angle**2)
-            return np.asarray(rays * (bent / radius)[:, None])
-        if not any(self.distortion):
-            return rays
-        k1, k2, p1, p2, k3, k4, k5, k6 = self._coefficients
-        x, y = rays.T
-        r2 = x * x + y * y
-        gain = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
-        across = x * gain + 2 * p1 * x * y + p2 * (r2 + 2 * x * x)
-        down = y * gain + 2 * p2 * x * y + p1 * (r2 + 2 * y * y)
-        return np.stack([across, down], axis=1)
 
 
 def homogeneous(rays: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ class Frame:
     odom_from_base: Pose | None = None
 
     def __post_init__(self) -> None:
-        if self.image.dtype != np.uint8 or self.image.ndim != 2:
+        if not isinstance(self.image, np.ndarray) or self.image.dtype != np.uint8 or self.image.ndim != 2:
             raise VlocError("a frame's image must be 8-bit grey: a 2-D uint8 array")
         for name, picture in (("image", self.image), ("mask", self.mask)):
             if picture is not None and picture.shape[::-1] != self.camera.size:
@@ -41,6 +41,14 @@ class Frame:
                     f"the {name} is {picture.shape[1]}x{picture.shape[0]}, but the calibration "
                     f"is for {self.camera.width}x{self.camera.height}"
                 )
+        for name in ("map_from_camera", "base_from_camera", "odom_from_base"):
+            pose = getattr(self, name)
+            if pose is not None and not (
+                isinstance(pose, Pose)
+                and np.isfinite(pose.rotation).all()
+                and np.isfinite(pose.translation).all()
+            ):
+                raise VlocError(f"a frame's {name} must be a Pose of finite numbers")
 
     @property
     def odom_from_camera(self) -> Pose | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -22,6 +23,9 @@ MAX_SAMPLES = 60_000
 MAX_FRAMES = 10_000
 JUMP = np.array([0.05, 3.0])  # metres and degrees beyond what the neighbouring steps explain
 TOP_SPEED = np.array([40.0, 1000.0])  # a second
+#: A mount that has never moved holds for this long, and three of its periods, beyond its samples.
+MOUNT_HOLD = 2 * SECOND
+_WORLD = re.compile("map|odom|world|earth", re.IGNORECASE)
 
 
 class TransformError(VlocError):
@@ -70,6 +74,8 @@ class Trajectory:
             raise TransformError(
                 f"{self.name} starts {apart / SECOND:.3f} s after the image's stamp"
             )
+        if _same(self.poses[after - 1], self.poses[after]):
+            return self.poses[after]  # however long the gap
         self._check_step(after)
         start, end = self.stamps[after - 1], self.stamps[after]
         step = self.poses[after - 1].step_to(self.poses[after])
@@ -91,11 +97,41 @@ class Trajectory:
             raise TransformError(f"{self.name} jumps by {distance[0]:.2f} m and {distance[1]:.0f}°")
 
 
+class Joint(Trajectory):
+    """A transform between two parts of the robot. Many that come on /tf never move."""
+
+    _has_moved = False
+
+    def add(self, stamp: int, pose: Pose) -> None:
+        self._has_moved |= bool(self.poses) and not _same(pose, self.poses[-1])
+        super().add(stamp, pose)
+
+    @property
+    def is_fixed(self) -> bool:
+        return len(self.stamps) > 1 and not self._has_moved
+
+    def holds_at(self, stamp: int) -> bool:
+        if not self.is_fixed:
+            return False
+        first, last = self.stamps[0], self.stamps[-1]
+        reach = MOUNT_HOLD + 3 * (last - first) // (len(self.stamps) - 1)
+        return first - reach <= stamp <= last + reach
+
+
+def _same(first: Pose, second: Pose) -> bool:
+    return bool(
+        np.abs(first.translation - second.translation).max() < 1e-9
+        and np.abs(first.rotation - second.rotation).max() < 1e-9
+    )
+
+
 class TransformTree:
     """Each frame has one parent, and a fixed pose or a trajectory in it."""
 
-    def __init__(self) -> None:
+    def __init__(self, worlds: Collection[str] = ()) -> None:
+        """`worlds` are frames that the robot moves in, besides those with the usual names."""
         self._edges: dict[str, tuple[str, Pose | Trajectory]] = {}
+        self._worlds = worlds
 
     def add(self, parent: str, child: str, parent_from_child: Pose, stamp: int | None) -> None:
         """Take a transform; one with no stamp holds for all time."""
@@ -108,7 +144,9 @@ class TransformTree:
             edge = parent_from_child
         else:
             if known_parent != parent or not isinstance(edge, Trajectory):
-                edge = Trajectory(f"the transform {parent} -> {child}")
+                # A robot that stands still is not thereby bolted down.
+                in_world = parent in self._worlds or _WORLD.search(parent)
+                edge = (Trajectory if in_world else Joint)(f"the transform {parent} -> {child}")
             edge.add(stamp, parent_from_child)
         self._edges[child] = parent, edge
 
@@ -122,22 +160,40 @@ class TransformTree:
     def connects(self, first: str, second: str) -> bool:
         return self.ancestry(first)[-1] == self.ancestry(second)[-1]
 
+    def below(self, frame: str) -> list[str]:
+        """The frames that hang from this one, at any depth."""
+        children: dict[str, list[str]] = {}
+        for child, (parent, _) in self._edges.items():
+            children.setdefault(parent, []).append(child)
+        found = [frame]
+        for parent in found:
+            found += children.get(parent, [])
+        return found[1:]
+
     def moves(self, target: str, source: str) -> bool:
         """Whether any transform between two connected frames changes with time."""
-        return any(
-            isinstance(edge, Trajectory) for side in self._path(target, source) for edge in side
+        return bool(self.newest(target, source))
+
+    def lookup(self, target: str, source: str, stamp: int, patient: bool = False) -> Pose:
+        """target_from_source at `stamp`. If patient, even a joint that never moved is waited for."""
+        return self._compose(self._path(target, source), stamp, patient)
+
+    def newest(self, target: str, source: str) -> int:
+        """The newest instant for which the whole chain is known; zero if nothing in it moves."""
+        edges = (edge for side in self._path(target, source) for edge in side)
+        return min(
+            (
+                edge.stamps[-1]
+                for edge in edges
+                if isinstance(edge, Trajectory) and not (isinstance(edge, Joint) and edge.is_fixed)
+            ),
+            default=0,
         )
 
-    def lookup(self, target: str, source: str, stamp: int) -> Pose:
-        """target_from_source at `stamp`."""
-        return self._compose(self._path(target, source), stamp)
-
     def latest(self, target: str, source: str) -> tuple[int, Pose]:
-        """The newest instant for which the whole chain is known, and target_from_source then."""
-        path = self._path(target, source)
-        ends = [edge.stamps[-1] for side in path for edge in side if isinstance(edge, Trajectory)]
-        stamp = min(ends, default=0)
-        return stamp, self._compose(path, stamp)
+        """That instant, and target_from_source then."""
+        stamp = self.newest(target, source)
+        return stamp, self.lookup(target, source, stamp)
 
     def _path(self, target: str, source: str) -> list[list[Pose | Trajectory]]:
         """The edges from each frame up to their common ancestor."""
@@ -150,11 +206,20 @@ class TransformTree:
         ]
 
     @staticmethod
-    def _compose(path: list[list[Pose | Trajectory]], stamp: int) -> Pose:
+    def _compose(path: list[list[Pose | Trajectory]], stamp: int, patient: bool) -> Pose:
         ends = []
         for side in path:
             pose = Pose()
             for edge in side:
-                pose = (edge.at(stamp) if isinstance(edge, Trajectory) else edge) @ pose
+                pose = _pose_of(edge, stamp, patient) @ pose
             ends.append(pose)
         return ends[0].inverse() @ ends[1]
+
+
+def _pose_of(edge: Pose | Trajectory, stamp: int, patient: bool) -> Pose:
+    if isinstance(edge, Pose):
+        return edge
+    if isinstance(edge, Joint) and not (patient and stamp > edge.stamps[-1]):
+        if edge.holds_at(stamp or edge.stamps[-1]):
+            return edge.poses[-1]
+    return edge.at(stamp)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -30,7 +30,12 @@ _MODELS = (
     ("OPENCV", "plumb_bob", 2, 4),
     ("OPENCV_FISHEYE", "equidistant", 2, 4),
     ("FULL_OPENCV", "rational_polynomial", 2, 8),
+    ("FOV", "fov", 2, 1),
+    ("SIMPLE_RADIAL_FISHEYE", "equidistant", 1, 1),
+    ("RADIAL_FISHEYE", "equidistant", 1, 2),
 )
+#: Pixels by which a lens that COLMAP lacks may differ from the one written in its place.
+MAX_MISFIT = 1.0
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,9 @@ def find_model(path: Path) -> Path | None:
 
 def colmap_camera(camera: Camera) -> str:
     """A line of cameras.txt, less its number."""
+    camera = _in_colmap_terms(camera)
     coefficients = [*camera.distortion, *[0.0] * 8]
-    index = 5 if camera.model == "equidistant" else 6 if any(coefficients[4:]) else 4
+    index = {"equidistant": 5, "fov": 7}.get(camera.model, 6 if any(coefficients[4:]) else 4)
     name, _, _, count = _MODELS[index]
     numbers = (
         camera.fx,
@@ -61,6 +67,33 @@ def colmap_camera(camera: Camera) -> str:
         *coefficients[:count],
     )
     return " ".join(map(str, (name, camera.width, camera.height, *numbers)))
+
+
+def _in_colmap_terms(camera: Camera) -> Camera:
+    """The camera itself, or the nearest with a lens that COLMAP has."""
+    if camera.model in (model[1] for model in _MODELS) and not any(camera.distortion[8:]):
+        return camera
+    grid = np.random.default_rng(0).uniform((0, 0), camera.size, (2000, 2))
+    rays = camera.rays(grid)
+    grid, rays = (values[np.isfinite(rays[:, 0])] for values in (grid, rays))
+    if camera.model == "rational_polynomial":
+        nearest = replace(camera, distortion=camera.distortion[:8])
+    else:
+        angles = np.arctan(np.hypot(*rays.T))
+        powers = angles[:, None] ** np.arange(1, 10, 2)
+        slope, *rest = np.linalg.lstsq(powers, np.hypot(*camera.lens.bend(rays).T), rcond=None)[0]
+        nearest = replace(
+            camera,
+            fx=camera.fx * slope,
+            fy=camera.fy * slope,
+            model="equidistant",
+            distortion=tuple(float(term / slope) for term in rest),
+        )
+    if (misfit := np.abs(nearest.pixels(rays) - grid).max()) > MAX_MISFIT:
+        raise VlocError(
+            f"COLMAP has no lens like this {camera.model}; its nearest is {misfit:.1f} pixels off"
+        )
+    return nearest
 
 
 class ColmapSource(Source):
@@ -134,7 +167,7 @@ def _camera(key: str | int, width: int, height: int, values: Sequence[float]) ->
     cx, cy, *coefficients = values[focals:]
     if len(coefficients) != count:
         raise ValueError(f"a {key} camera has the wrong number of parameters")
-    distortion = (*coefficients, *[0.0] * (4 - count))
+    distortion = (*coefficients, *[0.0] * (0 if model == "fov" else 4 - count))
     return Camera(
         width,
         height,

@@ -6,16 +6,17 @@ import io
 import re
 import struct
 import warnings
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
 from PIL import Image as Header
 
 from ros_vloc.errors import VlocError
-from ros_vloc.geometry.camera import check_size
+from ros_vloc.geometry.camera import MAX_SIDE, check_size
 from ros_vloc.sources.rvl import decode_rvl
 
 _COLOURS = {
@@ -38,6 +39,9 @@ _LUMA = {
 }
 _UNNAMED_CHANNELS = {1: None, 3: cv2.COLOR_BGR2GRAY, 4: cv2.COLOR_BGRA2GRAY}
 _DEPTH_HEADER = struct.Struct("<iff")
+#: More than the largest picture takes with no compression, at four channels of 16 bits.
+MAX_PICTURE_BYTES = 9 * MAX_SIDE**2
+_DAMAGED = "the compressed image is damaged, or is not JPEG, PNG or TIFF"
 
 
 def is_depth(message: Any) -> bool:
@@ -86,28 +90,42 @@ def decode_depth(message: Any) -> np.ndarray:
 
 
 def decode_picture(data: np.ndarray, flags: int) -> np.ndarray:
-    """A JPEG, PNG or the like. Its header is read first, so an absurd size costs nothing."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            formats = ("JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP")
-            size = Header.open(io.BytesIO(data), formats=formats).size  # type: ignore[arg-type]
-        check_size(*size)
-        picture = cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)
-    except Header.DecompressionBombError as error:
-        raise VlocError("the compressed image is far too large") from error
-    except (OSError, ValueError, cv2.error):
-        picture = None
-    if picture is None:
-        raise VlocError("the compressed image is damaged, or is not JPEG, PNG or TIFF")
-    return np.asarray(picture)
+    """A JPEG, PNG or the like."""
+    _check_header(io.BytesIO(data))  # type: ignore[arg-type]
+    return _decode(data, flags)
 
 
 def read_picture(file: Path, flags: int) -> np.ndarray:
     try:
-        return decode_picture(np.fromfile(file, np.uint8), flags)
+        if file.stat().st_size > MAX_PICTURE_BYTES:
+            raise VlocError(f"it is over the limit of {MAX_PICTURE_BYTES >> 20} MB for a picture")
+        if not file.is_file():
+            raise VlocError("it is not a file")
+        with file.open("rb") as opened:
+            _check_header(opened)
+        return _decode(np.fromfile(file, np.uint8), flags)
     except (OSError, ValueError, VlocError) as error:
         raise VlocError(f"{file}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _check_header(picture: BinaryIO) -> None:
+    """Read first, so that an absurd size costs nothing."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            formats = ("JPEG", "PNG", "TIFF", "BMP", "PPM", "WEBP")
+            check_size(*Header.open(picture, formats=formats).size)
+    except Header.DecompressionBombError as error:
+        raise VlocError("the compressed image is far too large") from error
+    except (OSError, ValueError) as error:
+        raise VlocError(_DAMAGED) from error
+
+
+def _decode(data: np.ndarray, flags: int) -> np.ndarray:
+    with suppress(cv2.error):
+        if (picture := cv2.imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION)) is not None:
+            return np.asarray(picture)
+    raise VlocError(_DAMAGED)
 
 
 def read_grey(file: Path) -> np.ndarray:
