@@ -181,7 +181,8 @@ def test_bad_stamps_and_missing_poses_are_left_out_and_named(small_lap, tmp_path
     ("change", "cause"),
     [
         ({"k": np.zeros(9)}, "CameraInfo is all zeros"),
-        ({"width": 640, "height": 480}, "is 400x300, but the calibration is for 640x480"),
+        ({"width": 420, "height": 320}, "is 400x300, but the calibration is for 420x320"),
+        ({"k": np.array([150, 0, 99.5, 0, 150, 74.5, 0, 0, 1])}, "about 200x150, not of 400x300"),
     ],
 )
 def test_bad_camera_info_is_named_as_the_cause(small_lap, tmp_path, change, cause):

@@ -7,8 +7,9 @@ import pytest
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.camera import Camera
-from ros_vloc.sources.calibration import calibration_from_info, looks_rectified, read_calibration
+from ros_vloc.sources.calibration import looks_rectified, read_calibration
 from ros_vloc.sources.encoding import header, info_message, new
+from ros_vloc.sources.intrinsics import calibration_from_info
 from ros_vloc.sources.open import open_source
 from ros_vloc.sources.point_lists import read_point_pairs
 from ros_vloc.sources.pose_lists import read_poses
@@ -23,6 +24,36 @@ def reordered(order, header_line):
     return "\n".join([header_line, *(",".join(row.split()[i] for i in order) for row in ROWS)])
 
 
+def fields(prefix):
+    names = [f"position.{axis}" for axis in "xyz"] + [f"orientation.{axis}" for axis in "xyzw"]
+    return ",".join(prefix + name for name in names)
+
+
+def exported(header_line, template):
+    lines = [header_line]
+    for index, (time, *values) in enumerate(map(str.split, ROWS)):
+        seconds, fraction = time.split(".")
+        parts = {"s": seconds, "ns": fraction.ljust(9, "0"), "late": int(seconds) + 5 + index}
+        lines.append(template.format(*values, pose=",".join(values), **parts))
+    return "\n".join(lines)
+
+
+ECHOED = """header:
+  stamp:
+    sec: {s}
+    nanosec: {ns}
+  frame_id: map
+pose:
+  position:
+    x: {}
+    y: {}
+    z: {}
+  orientation:
+    x: {}
+    y: {}
+    z: {}
+    w: {}
+---"""
 SAVED = {
     "commas": CLEAN.replace(" ", ","),
     "commas and spaces": CLEAN.replace(" ", ", "),
@@ -45,6 +76,35 @@ SAVED = {
     "nanoseconds": CLEAN.replace("1305031102.175304", "1305031102175304000").replace(
         "1305031102.5", "1.3050311025e18"
     ),
+    "rows where nothing was seen": "\n".join(
+        ["7" + " NaN" * 7, ROWS[0], "8 nan -nan nan 0 0 0 1", "9" + " 0" * 7, "10,,,,,,,", ROWS[1]]
+    ),
+    "millimetres and milliseconds": "t [ms],x [mm],y [mm],z [mm],qx,qy,qz,qw\n"
+    "1305031102175.304,1500,-250,3000,0,0.6,0,0.8\n1305031102500,2500,-500,4000,0.8,0,0,0.6",
+    "seconds and nanoseconds": exported("#sec,nsec,x,y,z,qx,qy,qz,qw", "{s},{ns},{pose}"),
+    "rostopic echo -p": exported(
+        f"%time,field.header.seq,field.header.stamp,field.header.frame_id,{fields('field.pose.')}",
+        "{late}000000000,1,{s}{ns},map,{pose}",
+    ),
+    "rostopic echo -p of odometry": exported(
+        "%time,field.header.seq,field.header.stamp,field.header.frame_id,field.child_frame_id,"
+        f"{fields('field.pose.pose.')},field.pose.covariance0,field.twist.twist.linear.x",
+        "{late}000000000,1,{s}{ns},odom,base_link,{pose},0.1,5",
+    ),
+    "bagpy": exported(
+        f"Time,header.seq,header.stamp.secs,header.stamp.nsecs,header.frame_id,{fields('pose.')}",
+        "{late}.1,1,{s},{ns},,{pose}",
+    ),
+    "PlotJuggler": exported(
+        "__time,/p/header/stamp/nanosec,/p/header/stamp/sec,"
+        + fields("/p/pose/").replace(".", "/")
+        + ",/battery/voltage",
+        "{late}.1,{ns},{s},{pose},\n{late}.2,,,,,,,,,,12.1",
+    ),
+    "ros2 topic echo --csv": exported("", "{s},{ns},map,{pose}"),
+    "ros2 topic echo --csv of odometry": exported("", "{s},{ns},odom,base,{pose}" + ",0.0" * 78),
+    "ros2 topic echo": exported("", ECHOED) + "\nheader:\n  stamp:\n    sec: 1305031103",
+    "rostopic echo": exported("", ECHOED.replace("sec:", "secs:").replace("nanosecs", "nsecs")),
 }
 
 
@@ -66,8 +126,11 @@ def test_pose_lists_as_people_save_them(text, tmp_path):
     ("text", "cause"),
     [
         ("", "no rows"),
+        ("1" + " nan" * 7, "no row with a pose"),
+        ("1,0,odom,base,0,0,0,0,0,0,1\n2,0,map,odom,0,0,0,0,0,0,1", "map -> odom, among"),
+        (exported(f"time,{fields('a.')},{fields('b.')}", "{late},{pose},{pose}"), "several poses"),
         (CLEAN.replace("1305031102.5", "#REF!"), "line 2: '#REF!'"),
-        (CLEAN.replace("2.5 ", "nan ", 1), "line 2"),
+        (CLEAN.replace("2.5 ", "two ", 1), "line 2"),
         (CLEAN + "\n1305031103 1 2", "line 3: expected at least"),
         (CLEAN.replace("0.8", "8"), "unit length"),
         ("1 0 0 0 1 0 0 0 1 0 0 0", "found 12 values"),
@@ -77,6 +140,21 @@ def test_pose_lists_as_people_save_them(text, tmp_path):
 def test_a_bad_pose_list_names_its_fault(text, cause, tmp_path):
     with pytest.raises(VlocError, match=cause):
         poses_from(text, tmp_path)
+
+
+def test_rostopic_stamps_are_nanoseconds_even_in_simulated_time(tmp_path):
+    text = SAVED["rostopic echo -p"].replace("1305031102", "12")
+    assert poses_from(text, tmp_path).stamps == [12_175304000, 12_500000000]
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [("castle-nan-row.txt", "castle/map"), ("desk-video-rostopic.csv", "desk/video")],
+)
+def test_the_shared_pose_lists_give_their_cases_poses(data, name, case):
+    poses, truth = read_poses(data / "inputs" / name), read_poses(data / case / "groundtruth.txt")
+    assert poses.stamps == truth.stamps
+    np.testing.assert_allclose(*([pose.values() for pose in x.poses] for x in (poses, truth)))
 
 
 CAMERA = Camera(848, 800, 284.5, 285.5, 424.4, 393.7, "equidistant", (0.0008, 0.031, -0.03, 1e-5))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 
 from ros_vloc.errors import VlocError
+from ros_vloc.expect import expect
 from ros_vloc.geometry.lenses import Lens, make_lens
 
 MAX_SIDE = 8192
@@ -34,9 +36,19 @@ class Camera:
     rectification: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
+        for name in ("width", "height"):
+            expect(name, getattr(self, name), int, np.integer)
+        expect("model", self.model, str)
+        for name in ("distortion", "rectification"):
+            if not isinstance(values := getattr(self, name), tuple):
+                expect(name, values, tuple, list, np.ndarray)
+                object.__setattr__(self, name, tuple(np.array(values, object).ravel()))
         check_size(self.width, self.height)
         numbers = (self.fx, self.fy, self.cx, self.cy, *self.distortion, *self.rectification)
-        if not all(abs(number) < 1e6 for number in numbers) or min(self.fx, self.fy) < 1:
+        if (
+            not all(isinstance(number, Real) and -1e6 < float(number) < 1e6 for number in numbers)
+            or min(self.fx, self.fy) < 1
+        ):
             raise VlocError("the calibration needs finite numbers and positive focal lengths")
         _ = self.lens  # which checks the model and its coefficients
         if self.rectification and (

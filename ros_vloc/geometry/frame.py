@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ros_vloc.errors import VlocError
+from ros_vloc.expect import expect
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
 
@@ -33,7 +34,14 @@ class Frame:
     odom_from_base: Pose | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.image, np.ndarray) or self.image.dtype != np.uint8 or self.image.ndim != 2:
+        expect("image", self.image, np.ndarray)
+        expect("camera", self.camera, Camera)
+        expect("stamp, in nanoseconds,", self.stamp, int, np.integer)
+        if self.mask is not None:
+            expect("mask", self.mask, np.ndarray)
+            if self.mask.ndim != 2:
+                raise VlocError("a frame's mask must be a 2-D array")
+        if self.image.dtype != np.uint8 or self.image.ndim != 2:
             raise VlocError("a frame's image must be 8-bit grey: a 2-D uint8 array")
         for name, picture in (("image", self.image), ("mask", self.mask)):
             if picture is not None and picture.shape[::-1] != self.camera.size:
@@ -43,12 +51,10 @@ class Frame:
                 )
         for name in ("map_from_camera", "base_from_camera", "odom_from_base"):
             pose = getattr(self, name)
-            if pose is not None and not (
-                isinstance(pose, Pose)
-                and np.isfinite(pose.rotation).all()
-                and np.isfinite(pose.translation).all()
-            ):
-                raise VlocError(f"a frame's {name} must be a Pose of finite numbers")
+            if pose is not None or name == "base_from_camera":
+                expect(name, pose, Pose)
+                if not (np.isfinite(pose.rotation).all() and np.isfinite(pose.translation).all()):
+                    raise VlocError(f"a frame's {name} must be finite, with no NaN")
 
     @property
     def odom_from_camera(self) -> Pose | None:

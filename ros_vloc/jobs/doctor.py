@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import platform
 import time
 from collections.abc import Iterator
@@ -20,7 +19,6 @@ from ros_vloc.features.method import KINDS, load_method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.runtime.choice import runtime_faults
-from ros_vloc.runtime.graph import cache_folder
 from ros_vloc.sources.open import open_source
 from ros_vloc.sources.source import NoPosesError, Request
 from ros_vloc.store.reader import Map
@@ -52,13 +50,6 @@ def check_install(features: str, runtime: str) -> Iterator[Finding]:
         )
     else:
         yield Finding("ok", "ROS 2 is importable")
-    existing = next(
-        folder for folder in (cache_folder(), *cache_folder().parents) if folder.exists()
-    )
-    if not os.access(existing, os.W_OK):
-        yield Finding(
-            "FAULT", f"cannot write the cache {cache_folder()}: set VLOC_CACHE to another folder"
-        )
     for name, fault in runtime_faults() if KINDS[features].networks else ():
         yield (
             Finding("note", f"runtime {name}: {fault}; {_RUNTIME_REMEDIES[name]}")
@@ -112,9 +103,13 @@ def check_source(path: Path, request: Request) -> Iterator[Finding]:
     assert camera
     period = np.median(np.diff(stamps)) / SECOND if len(stamps) > 1 else 0
     yield Finding("ok", f"{len(source)} images, {period:.3f} s apart; {len(stamps)} were checked")
-    across = np.degrees(2 * np.arctan(camera.width / 2 / camera.fx))
+    across = np.degrees(2 * np.arctan(camera.width / 2 / camera.focal))
     off_centre = np.abs(np.divide((camera.cx, camera.cy), camera.size) - 0.5).max() > 0.2
-    if off_centre or not 10 < across < 150 or abs(camera.fx / camera.fy - 1) > 0.1:
+    if (
+        (off_centre and not request.camera.cropped)
+        or not 10 < across < 150
+        or abs(camera.fx / camera.fy - 1) > 0.1
+    ):
         yield Finding(
             "FAULT",
             f"the calibration is implausible ({camera}); unless the image is a crop, calibrate again",

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,25 +21,39 @@ from tf2_msgs.msg import TFMessage
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND
-from ros_vloc.geometry.transforms import MAX_GAP, Trajectory
+from ros_vloc.geometry.transforms import Trajectory, TransformError
 from ros_vloc.nodes.parameters import declare
+from ros_vloc.nodes.sensor_clock import SensorClock
 from ros_vloc.nodes.subscription import FittedSubscription
 from ros_vloc.settings import CameraSettings, FrameSettings
 from ros_vloc.sources.camera_input import CameraInput
 from ros_vloc.sources.images import check_mask
-from ros_vloc.sources.messages import frame_name, stamp_of
+from ros_vloc.sources.messages import TRANSPORTS, frame_name, stamp_of
 from ros_vloc.sources.synchroniser import Synchroniser
+from ros_vloc.sources.video import VIDEO_TYPES, VideoStream, is_video
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 REFIT_PERIOD = 0.2
 MAX_CAMERAS = 16
 #: Stamps further than this from the node's clock are reported.
 MAX_SKEW = SECOND
+#: The subscription's queue where no message may be lost.
+LONG_QUEUE = 100
+#: A camera's images that may wait for a moving joint to report.
+MAX_HELD = 32
 
 
 def steady_timer(node: Node, period: float, callback: Callable[[], None]) -> Any:
     """A timer that runs even while simulated time stands still."""
     return node.create_timer(period, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+
+def video_types() -> Iterator[type]:
+    """Those whose packages are installed; a robot that sends them has them."""
+    for name in VIDEO_TYPES:
+        package, _, kind = name.split("/")
+        with suppress(ImportError, AttributeError):
+            yield getattr(importlib.import_module(f"{package}.msg"), kind)
 
 
 def declare_cameras(node: Node, names: tuple[str, ...]) -> dict[str, CameraSettings]:
@@ -75,13 +92,15 @@ class Inputs:
         self.lock = threading.RLock()
         self._needed: list[FittedSubscription] = []
         self._others: list[FittedSubscription] = []
+        self._images: dict[str, FittedSubscription] = {}
+        self._held: dict[CameraInput, deque[Any]] = {}
+        self._every_frame = every_frame
         inputs = [
-            self._camera(prefix, settings, depth, 100 if every_frame else 1)
+            self._camera(prefix, settings, depth, LONG_QUEUE if every_frame else 1)
             for prefix, settings in cameras.items()
         ]
         self.synchroniser = Synchroniser(inputs, frames, wants_poses=bool(pose_source))
-        #: The newest stamp, and the node's clock when it came.
-        self._newest = self._received = 0
+        self._sensor_clock, self._odometry_stamp = SensorClock(self._clock), 0
         self._odom_in_tf = False
         self._skews: dict[str, int] = {}
         node.create_subscription(TFMessage, "/tf", partial(self._tf, static=False), 1000)
@@ -102,7 +121,11 @@ class Inputs:
 
     def now(self) -> int:
         """The present, on the sensors' clock, so that a skewed clock does not expire every pose."""
-        return self._newest + max(0, self._clock() - self._received)
+        return self._sensor_clock.now()
+
+    def latency(self) -> int:
+        """How far the freshest camera's images trail the present."""
+        return self._sensor_clock.latency()
 
     def problems(self) -> list[str]:
         """What stops frames from being used, or has lately."""
@@ -112,7 +135,9 @@ class Inputs:
                 found.append("use_sim_time is set, but /clock is silent; play the bag with --clock")
             for camera in self.synchroniser.cameras:
                 found += self._camera_problems(camera)
-            return list(dict.fromkeys(found + self.synchroniser.faults.recent()))
+            faults = self.synchroniser.faults.recent()
+            found += [fault for fault in faults if not fault.startswith(tuple(found))]
+            return list(dict.fromkeys(found))
 
     def _camera_problems(self, camera: CameraInput) -> Iterator[str]:
         try:
@@ -121,7 +146,14 @@ class Inputs:
             yield str(error)
         if camera.topic not in self._skews:
             return
-        if abs(skew := self._skews[camera.topic]) > MAX_SKEW and self._clock():
+        try:
+            self.synchroniser.check_mount(camera)
+        except VlocError as error:
+            yield str(error)
+        # Images that trail a present which the node's clock agrees with are late, not skewed.
+        if self._skews[camera.topic] > MAX_SKEW >= abs(self._clock() - self.now()):
+            yield f"images on {camera.topic} come {self._skews[camera.topic] / SECOND:.2f} s late"
+        elif abs(skew := self._skews[camera.topic]) > MAX_SKEW and self._clock():
             yield (
                 f"stamps on {camera.topic} are {abs(skew) / SECOND:.2f} s {'behind' if skew > 0 else 'ahead of'} "
                 "this node's clock; synchronise the clocks, or set use_sim_time for a bag"
@@ -139,16 +171,12 @@ class Inputs:
         check_mask(settings.mask)
         image, info = (node.resolve_topic_name(prefix + name) for name in ("image", "camera_info"))
         camera = CameraInput(image, info, settings)
-        self._needed.append(
-            FittedSubscription(
-                node,
-                f"{prefix}image",
-                pictures,
-                partial(self._image, camera),
-                queue,
-                ["compressed"],
-            )
+        receive = partial(self._receive, camera, VideoStream(image, self._fault))
+        self._images[image] = FittedSubscription(
+            node, f"{prefix}image", (*pictures, *video_types()), receive, queue, TRANSPORTS
         )
+        self._needed.append(self._images[image])
+        self._held[camera] = deque()
         if not settings.calibration:
             self._others.append(
                 FittedSubscription(node, f"{prefix}camera_info", (CameraInfo,), camera.add_info, 1)
@@ -177,18 +205,45 @@ class Inputs:
         with self.lock:
             action(message)
 
-    def _image(self, camera: CameraInput, message: Any) -> None:
-        with self.lock:
-            if stamp_of(message) > 0:
-                stamp = stamp_of(message) + round(camera.settings.time_offset * SECOND)
-                self._skews[camera.topic] = self._clock() - stamp
-                self.note_stamp(stamp)
-            self._on_image(camera, message)
+    def _fault(self, fault: str) -> None:
+        self._locked(self.synchroniser.faults.add, fault)
+
+    def _receive(self, camera: CameraInput, video: VideoStream, message: Any) -> None:
+        if is_video(message):  # one packet lost spoils every picture up to the next key frame
+            self._images[camera.topic].deepen(LONG_QUEUE)
+        for image in video.images(message):
+            with self.lock:
+                if stamp_of(image) > 0:
+                    stamp = camera.corrected_stamp(image)
+                    self._skews[camera.topic] = self._clock() - stamp
+                    self._sensor_clock.note_image(camera.topic, stamp)
+                camera.note_frame(image)
+                self._held[camera].append(image)
+                self._release()
+
+    def _release(self) -> None:
+        """Pass on the images whose mount is known. Whoever wants every frame does its own waiting."""
+        for camera, held in self._held.items():
+            while held and (
+                self._every_frame
+                or len(held) > MAX_HELD
+                or stamp_of(held[-1]) < stamp_of(held[0])
+                or not self.synchroniser.awaits_mount(camera, camera.corrected_stamp(held[0]))
+            ):
+                self._on_image(camera, held.popleft())
 
     def note_stamp(self, stamp: int) -> None:
-        """Move the sensors' clock on; or back, if the stamp shows that it was set back."""
-        if stamp > self.now() or stamp < self.now() - MAX_GAP:
-            self._newest, self._received = stamp, self._clock()
+        """Take the stamp of the newest odometry."""
+        if stamp and stamp != self._odometry_stamp:
+            self._odometry_stamp = stamp
+            self._sensor_clock.note_odometry(stamp)
+
+    def _moved(self) -> None:
+        with suppress(TransformError):
+            frames = self._frames
+            self.note_stamp(self.synchroniser.tree.newest(frames.odom_frame, frames.base_frame))
+        self._release()
+        self._on_motion()
 
     def _tf(self, message: Any, static: bool) -> None:
         with self.lock:
@@ -198,7 +253,7 @@ class Inputs:
                 # A relocaliser would hear its own broadcasts, or the truth that it is tested against.
                 if self._pose_source or parent != self._frames.map_frame:
                     self.synchroniser.add_transform(transform, static)
-            self._on_motion()
+            self._moved()
 
     def _odometry(self, message: Any) -> None:
         with self.lock:
@@ -207,7 +262,7 @@ class Inputs:
                 and frame_name(message.header.frame_id) == self._frames.odom_frame
             ):
                 self.synchroniser.add_transform(message)
-                self._on_motion()
+                self._moved()
 
     def _pose(self, message: Any) -> None:
         with self.lock:

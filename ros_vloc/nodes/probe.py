@@ -12,8 +12,11 @@ from rclpy.executors import SingleThreadedExecutor
 from ros_vloc.errors import VlocError
 from ros_vloc.jobs.doctor import Finding
 from ros_vloc.nodes.inputs import Inputs
+from ros_vloc.nodes.run import find_log_folder
 from ros_vloc.sources.camera_input import CameraInput
+from ros_vloc.sources.messages import without_transport
 from ros_vloc.sources.source import Request
+from ros_vloc.sources.video import VIDEO_TYPES
 
 LISTEN_SECONDS = 4.0
 
@@ -21,7 +24,7 @@ LISTEN_SECONDS = 4.0
 def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
     image = request.image_topics[0] if request.image_topics else "image"
     info = request.info_topic or "/".join(
-        [*image.removesuffix("/compressed").split("/")[:-1], "camera_info"]
+        [*without_transport(image).split("/")[:-1], "camera_info"]
     )
     context = rclpy.Context()
     usable: list[bool] = []
@@ -45,6 +48,7 @@ def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
         "-p",
         f"use_sim_time:={sim_time}",
     ]
+    find_log_folder()
     rclpy.init(args=arguments, context=context)
     try:
         node = rclpy.create_node("vloc_doctor", context=context)
@@ -69,7 +73,7 @@ def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
             topics = [
                 name
                 for name, kinds in node.get_topic_names_and_types()
-                if "Image" in kinds[0] and node.count_publishers(name)
+                if ("Image" in kinds[0] or kinds[0] in VIDEO_TYPES) and node.count_publishers(name)
             ]
             yield Finding(
                 "FAULT",

@@ -16,6 +16,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from ros_vloc.sources.messages import stamp_of
+from ros_vloc.sources.video import VIDEO_TYPES
 
 SILENCE = 2.0
 _PUBLISHED = "has a publisher, but is silent"
@@ -27,6 +28,7 @@ class _Offer:
     kind: type
     reliable: bool = False
     latched: bool = False
+    depth: int = 1
 
 
 class FittedSubscription:
@@ -46,7 +48,7 @@ class FittedSubscription:
         self._kinds = {
             f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}": kind for kind in kinds
         }
-        self._offer = _Offer(self.name, kinds[0])
+        self._offer = _Offer(self.name, kinds[0], depth=depth)
         self._subscriptions = [self._subscribe(self._offer)]
         self._stamps: deque[int] = deque(maxlen=depth)
         self._found = "has no publisher"
@@ -68,9 +70,18 @@ class FittedSubscription:
             self._offer = offer
             self._subscriptions.append(self._subscribe(offer))
 
+    def deepen(self, depth: int) -> None:
+        """Queue this many messages from the next refit on."""
+        if depth > self._depth:
+            self._depth, self._stamps = depth, deque(self._stamps, depth)
+
     @property
     def is_settled(self) -> bool:
-        return self._found is _PUBLISHED and len(self._subscriptions) == 1
+        return (
+            self._found is _PUBLISHED
+            and len(self._subscriptions) == 1
+            and self._offer.depth == self._depth
+        )
 
     def silence(self) -> str | None:
         """What is wrong, if no message has come lately."""
@@ -91,15 +102,24 @@ class FittedSubscription:
                     qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in profiles
                 )
                 return _Offer(
-                    topic, self._kinds[usable[0].topic_type], reliable, reliable and latched
+                    topic,
+                    self._kinds[usable[0].topic_type],
+                    reliable,
+                    reliable and latched,
+                    self._depth,
                 )
             if everyone:
-                self._found = f"is of type {everyone[0].topic_type}, not {' or '.join(self._kinds)}"
+                kind = everyone[0].topic_type
+                self._found = (
+                    f"is video that needs the package {kind.partition('/')[0]}; install it"
+                    if kind in VIDEO_TYPES
+                    else f"is of type {kind}, not {' or '.join(self._kinds)}"
+                )
         return None
 
     def _subscribe(self, offer: _Offer) -> Any:
         qos = QoSProfile(
-            depth=self._depth,
+            depth=offer.depth,
             reliability=ReliabilityPolicy.RELIABLE
             if offer.reliable
             else ReliabilityPolicy.BEST_EFFORT,

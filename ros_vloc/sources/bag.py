@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -16,14 +16,16 @@ from ros_vloc.geometry.transforms import Trajectory
 from ros_vloc.sources.bag_files import Bag
 from ros_vloc.sources.camera_input import CameraInput
 from ros_vloc.sources.images import is_depth
-from ros_vloc.sources.messages import frame_name
+from ros_vloc.sources.messages import frame_name, header_of, without_transport
+from ros_vloc.sources.namespaces import choose_tf, of_another_robot
 from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import NoPosesError, Request, Source
 from ros_vloc.sources.synchroniser import Synchroniser
+from ros_vloc.sources.video import VideoStream
 
 log = logging.getLogger(__name__)
 
-IMAGE_TYPES = ("Image", "CompressedImage")
+IMAGE_TYPES = ("Image", "CompressedImage", "CompressedVideo", "FFMPEGPacket")
 POSE_TYPES = ("PoseStamped", "PoseWithCovarianceStamped", "Odometry")
 TF_TYPES = ("TFMessage", "tfMessage")
 #: TF messages that are read ahead to learn the tree's shape.
@@ -40,14 +42,15 @@ class BagSource(Source):
         depths = [name for name, message in self._firsts.items() if is_depth(message)]
         # A 16-bit grey camera may call its pictures 16UC1, as depth does.
         pictures = [name for name in self._firsts if name not in depths] or depths
+        self._pictures = pictures
         self.image_topics = [
             self._choose("image", "--image", wanted, list(self._firsts) if wanted else pictures)
             for wanted in request.image_topics or ("",)
         ]
         self.info_topics = [self._find_info(topic) for topic in self.image_topics]
         self.depth_topics = [self._find_depth(topic, depths) for topic in self.image_topics]
-        self._tf_topics = self._of_type(TF_TYPES)
-        self._static_topics = [name for name in self._tf_topics if name.endswith("tf_static")]
+        self._tf_topics = self._find_tf()
+        self._static_topics = [name for name in self._tf_topics if name.endswith("_static")]
         self._posed_frame = request.frames.base_frame
         self.pose_source = self._find_poses() if request.wants_poses else ""
 
@@ -58,12 +61,21 @@ class BagSource(Source):
         synchroniser = self._start()
         self.skipped = synchroniser.faults
         handlers = self._handlers(synchroniser)
-        for topic, message in self.bag.messages(handlers, self.skipped.add):
+        for topic, message in self._messages(handlers):
             for handle in handlers[topic]:
                 handle(message)
             if topic in self.image_topics:
                 yield from self._decoded(synchroniser.ready())
         yield from self._decoded(synchroniser.ready(flush=True))
+
+    def _messages(self, topics: Collection[str]) -> Iterator[tuple[str, Any]]:
+        """With video decoded."""
+        streams = {topic: VideoStream(topic, self.skipped.add) for topic in self.image_topics}
+        for topic, message in self.bag.messages(topics, self.skipped.add):
+            for decoded in streams[topic].images(message) if topic in streams else [message]:
+                yield topic, decoded
+        for topic, stream in streams.items():
+            yield from ((topic, picture) for picture in stream.finish())
 
     def _decoded(self, captures: Iterator[Callable[[], Frame]]) -> Iterator[Frame]:
         for decode in captures:
@@ -77,9 +89,11 @@ class BagSource(Source):
         cameras = []
         for image, info in zip(self.image_topics, self.info_topics, strict=True):
             cameras.append(CameraInput(image, info, self.request.camera))
-            cameras[-1].optical_frame = frame_name(self._firsts[image].header.frame_id)
+            cameras[-1].note_frame(self._firsts[image])
             cameras[-1].add_info(self._first(info) if info else None)
-        synchroniser = Synchroniser(cameras, self.request.frames, self.request.wants_poses)
+        synchroniser = Synchroniser(
+            cameras, self.request.frames, self.request.wants_poses, needs_mount=False
+        )
         synchroniser.fixed_frame, synchroniser.posed_frame = self.map_frame, self._posed_frame
         for _, message in self.bag.messages(self._static_topics, synchroniser.faults.add):
             synchroniser.add_tf(message, static=True)
@@ -123,6 +137,39 @@ class BagSource(Source):
         problem = f"no {what} topic {wanted}" if wanted else f"several {what} topics"
         raise VlocError(f"{self.path} has {problem}; choose with {option}: {', '.join(choices)}")
 
+    def _frame_of(self, image: str) -> str:
+        return frame_name(header_of(self._firsts[image]).frame_id)
+
+    def _find_tf(self) -> list[str]:
+        trees: dict[str, dict[str, str]] = {topic: {} for topic in self._of_type(TF_TYPES)}
+        wanted = self.request.tf_topic
+        if not wanted and set(trees) <= {"/tf", "/tf_static"}:
+            return list(trees)
+        for topic, parents in trees.items():
+            for _, message in islice(self.bag.messages([topic], lambda _: None), TF_PREVIEW):
+                for transform in message.transforms:
+                    child, parent = transform.child_frame_id, transform.header.frame_id
+                    parents[frame_name(child)] = frame_name(parent)
+        first, *others = (
+            choose_tf(
+                trees,
+                image,
+                self.request.camera.optical_frame or self._frame_of(image),
+                self._pictures,
+                wanted,
+            )
+            for image in self.image_topics
+        )
+        if any(other != first for other in others):
+            raise VlocError(
+                f"{' and '.join(self.image_topics)} have different TF topics, so they are of "
+                "different robots; take one robot at a time, or choose with --tf"
+            )
+        return first
+
+    def _ours(self, image: str, topics: Collection[str]) -> list[str]:
+        return [name for name in topics if not of_another_robot(name, image, self._pictures)]
+
     def _find_info(self, image: str) -> str:
         if self.request.camera.calibration:
             return ""
@@ -132,7 +179,7 @@ class BagSource(Source):
                 f"{self.path} has no CameraInfo; give a ROS or Kalibr file with --calibration"
             )
         if not self.request.info_topic:
-            namespace = image.removesuffix("/compressed").rpartition("/")[0]
+            namespace = without_transport(image).rpartition("/")[0]
             beside = [name for name in choices if name.rpartition("/")[0] == namespace]
             choices = beside or self._sharing_frame(image, choices) or choices
             if not beside and not self._sharing_frame(image, choices):
@@ -144,8 +191,8 @@ class BagSource(Source):
         return self._choose("CameraInfo", "--camera-info", self.request.info_topic, choices)
 
     def _sharing_frame(self, image: str, topics: Sequence[str]) -> list[str]:
-        frames = ("", frame_name(self._firsts[image].header.frame_id))
-        firsts = {name: self._first(name) for name in topics}
+        frames = ("", self._frame_of(image))
+        firsts = {name: self._first(name) for name in self._ours(image, topics)}
         return [
             name
             for name, first in firsts.items()
@@ -175,7 +222,8 @@ class BagSource(Source):
         has_map = tree.connects(self.map_frame, optical)
         fixed = self.map_frame if has_map else tree.ancestry(optical)[-1]
         topics = {name: first for name in self._of_type(POSE_TYPES) if (first := self._first(name))}
-        choices = list(topics)
+        named = list(topics) if self.request.poses else self._ours(self.image_topics[0], topics)
+        choices = named
         if tree.moves(fixed, optical):
             # Odometry that TF repeats is no second choice.
             repeated = tree.ancestry(optical)
@@ -183,7 +231,12 @@ class BagSource(Source):
                 name
                 for name, first in topics.items()
                 if self.request.poses
-                or not (has_map or frame_name(getattr(first, "child_frame_id", "/")) in repeated)
+                or (
+                    name in named
+                    and not (
+                        has_map or frame_name(getattr(first, "child_frame_id", "/")) in repeated
+                    )
+                )
             ]
         wanted = self.request.poses
         if Path(wanted).is_file() and wanted not in choices:
@@ -191,6 +244,11 @@ class BagSource(Source):
             return wanted
         if wanted == "tf" and not tree.moves(fixed, optical):
             return wanted  # the chain may be completed later than the preview reaches
+        if topics and not choices:
+            raise NoPosesError(
+                f"the poses in {self.path} seem to be of another robot or camera than "
+                f"{self.image_topics[0]}; if not, choose with --poses: {', '.join(topics)}"
+            )
         if not choices:
             raise NoPosesError(
                 f"{self.path} has no poses: no TF that moves {optical!r}, and no pose or odometry "

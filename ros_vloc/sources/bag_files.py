@@ -15,18 +15,19 @@ import struct
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rosbags import rosbag1
-from rosbags.rosbag2.storage_mcap import McapReader
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.rosbag2.storage_mcap import McapReader, Schema
+from rosbags.typesys import Stores, TypesysError, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from ros_vloc.errors import VlocError
+from ros_vloc.sources.video import VIDEO_TYPES
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -41,6 +42,11 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MCAP_MAGIC = b"\x89MCAP0\r\n"
 _MCAP_RECORD = struct.Struct("<BQ")
 _MCAP_DATA_END = 0x0F
+_VIDEO_FIELDS = (
+    "builtin_interfaces/Time timestamp, string frame_id, uint8[] data, string format",
+    "std_msgs/Header header, int32 width, int32 height, string encoding, uint64 pts, uint8 flags, "
+    "bool is_bigendian, uint8[] data",
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,8 @@ class _File:
     topics: list[Topic]
     read: Callable[[Collection[str]], Iterator[tuple[str, bytes]]]
     ros1: bool = False
+    #: The file's own definitions of video messages, which differ from version to version.
+    definitions: dict[str, str] = field(default_factory=dict)
 
 
 def bag_files(path: Path) -> list[Path]:
@@ -100,7 +108,7 @@ class Bag:
         self, topics: Collection[str], on_fault: Callable[[str], None]
     ) -> Iterator[tuple[str, Any]]:
         for file in self._files:
-            types = message_types(ros1=file.ros1)
+            types = message_types(*file.definitions.items(), ros1=file.ros1)
             parse = types.deserialize_ros1 if file.ros1 else types.deserialize_cdr
             for topic, data in self._until_damage(file, topics):
                 try:
@@ -127,6 +135,8 @@ class Bag:
             return self._open_sqlite(path)
         is_ros1 = path.suffix.lower() == ".bag"
         reader: Any = rosbag1.Reader(path) if is_ros1 else McapReader(_mended_mcap(path))
+        if not is_ros1:
+            reader.schemas = _Schemas()
         reader.open()
         self._stack.callback(reader.close)
         # With no index to order them by, messages come as they were written.
@@ -137,7 +147,13 @@ class Bag:
                 yield from ((link.topic, data) for link, _, data in scan(wanted))
 
         found = [Topic(link.topic, link.msgtype, link.msgcount) for link in reader.connections]
-        return _File(path, found, read, ros1=is_ros1)
+        definitions = {
+            link.msgtype: link.msgdef.data
+            for link in reader.connections
+            if link.msgtype.endswith(("/CompressedVideo", "/FFMPEGPacket"))
+            and link.msgdef.format.name == "MSG"
+        }
+        return _File(path, found, read, is_ros1, definitions)
 
     def _unpack(self, path: Path) -> Path:
         unpacked = Path(self._stack.enter_context(tempfile.TemporaryDirectory())) / path.stem
@@ -180,12 +196,28 @@ def _warn_cut_short(path: Path) -> None:
 
 
 @cache
-def message_types(*, ros1: bool) -> Typestore:
-    """Only standard messages are read, so a bag needs no definitions of its own."""
+def message_types(*definitions: tuple[str, str], ros1: bool) -> Typestore:
+    """The messages that are read. A bag needs no definitions of its own, but may give some."""
     types = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_HUMBLE)
     for name in ("tf2_msgs/msg/TFMessage", "tf/msg/tfMessage") if ros1 else ():
         types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
+    usual = zip(VIDEO_TYPES, (text.replace(", ", "\n") for text in _VIDEO_FIELDS), strict=True)
+    for name, text in (*definitions, *usual):
+        with suppress(TypesysError):  # the usual definition is tried in its place
+            found = get_types_from_msg(text, name)
+            types.register({key: found[key] for key in found if key not in types.fielddefs})
     return types
+
+
+class _Schemas(dict[int, Schema]):
+    """rosbags refuses a whole file for one schema encoding that it does not know.
+
+    rosbag2 writes `unknown` for action feedback, and other recorders add protobuf or JSON.
+    """
+
+    def __setitem__(self, key: int, schema: Schema) -> None:
+        usable = schema.encoding == "ros2msg" and schema.data
+        super().__setitem__(key, schema if usable else schema._replace(encoding="", data=""))
 
 
 class _EndedMcap(io.RawIOBase):

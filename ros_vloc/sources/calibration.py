@@ -1,43 +1,55 @@
-"""Cameras from CameraInfo messages, and from ROS, Kalibr and EuRoC calibration files."""
+"""Calibrations as ROS, OpenCV, Kalibr and the SLAM systems save them."""
 
 from __future__ import annotations
 
+import logging
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import yaml
 
 from ros_vloc.errors import VlocError
-from ros_vloc.geometry.camera import Camera
-from ros_vloc.sources.tables import read_text
+from ros_vloc.sources.documents import read_document
+from ros_vloc.sources.intrinsics import Calibration, calibration_from_info, make_calibration
+from ros_vloc.sources.messages import without_transport
 
-MAX_FILE_BYTES = 1 << 20
-_MODEL_NAMES = {
-    **dict.fromkeys(("", "none", "radtan", "radial-tangential", "plumb bob"), "plumb_bob"),
-    **dict.fromkeys(("equi", "fisheye", "kannala_brandt"), "equidistant"),
-}
+log = logging.getLogger(__name__)
+
+#: One camera's part of a file.
+Entry = dict[str, Any]
+
+_MATRIX = ("camera_matrix", "cameramatrix", "k", "mtx", "intrinsic_matrix")
+_DISTORTION = (
+    *("distortion_coefficients", "distortion_coeffs", "dist_coeffs", "distcoeffs", "dist_coeff"),
+    *("distortion", "dist", "d"),
+)
+_OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+#: What a stereo driver calls its first and second camera.
+_SIDES = tuple(
+    re.compile(rf"(?<![a-z]){names}(?![a-z\d])")
+    for names in ("(left|infra1|fisheye1)", "(right|infra2|fisheye2)")
+)
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """A camera's raw lens and, where known, the lens of its rectified images."""
-
-    raw: Camera
-    rectified: Camera | None = None
-    #: For the right camera of a stereo pair: metres from the left one, along the rectified x axis.
-    baseline: float = 0.0
-
-    def camera(self, rectified: bool) -> Camera:
-        if not rectified:
-            return self.raw
-        if self.rectified is None and any(self.raw.distortion):
-            raise VlocError(
-                "the images are rectified, but the calibration has no projection matrix"
-            )
-        return self.rectified or self.raw
+def read_calibration(path: Path, topic: str = "") -> Calibration:
+    """Of several cameras, the one that the topic names; with no topic, the first."""
+    content = read_document(path)
+    try:
+        cameras = _cameras(content)
+        entry = cameras[_choose(cameras, topic, path)]
+        calibration = _reader(entry)(entry)
+    except KeyError as error:
+        raise VlocError(f"{path} lacks {error}") from error
+    except (VlocError, TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
+        raise VlocError(f"{path} is not a usable calibration: {error}") from error
+    if _is_made_from(entry, topic):
+        # Kalibr describes the images that it was shown, whatever was done to them before.
+        return replace(calibration, rectified=calibration.raw)
+    return calibration
 
 
 def looks_rectified(topic: str) -> bool:
@@ -45,126 +57,205 @@ def looks_rectified(topic: str) -> bool:
     return bool({"rect", "rectified", "undistorted"} & set(re.split(r"[/_]", topic.lower())))
 
 
-def calibration_from_info(info: Any) -> Calibration:
-    # ROS 1 spells these four in capitals.
-    k, d, r, p = (getattr(info, name if hasattr(info, "k") else name.upper()) for name in "kdrp")
-    if not k[0]:
-        raise VlocError("CameraInfo is all zeros: calibrate the camera, or give a calibration file")
-    whole = _calibration((info.width, info.height), k, info.distortion_model, d, r, p)
-
-    def window(camera: Camera) -> Camera:
-        roi, across, down = info.roi, info.binning_x or 1, info.binning_y or 1
-        return replace(
-            camera,
-            width=(roi.width or camera.width) // across,
-            height=(roi.height or camera.height) // down,
-            fx=camera.fx / across,
-            fy=camera.fy / down,
-            cx=(camera.cx - roi.x_offset) / across,
-            cy=(camera.cy - roi.y_offset) / down,
-        )
-
-    return Calibration(
-        window(whole.raw), whole.rectified and window(whole.rectified), whole.baseline
-    )
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    """A YAML mapping, with its keys in lower case."""
-    # OpenCV's files, and the copies of EuRoC's made for it, carry marks that YAML does not know.
-    text = re.sub(r"^%YAML:.*|!!opencv-matrix", "", read_text(path, MAX_FILE_BYTES))
-    text = text.replace("\xa0", " ").expandtabs(2)
-    try:
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-            raise VlocError(f"{path} uses YAML aliases, which a calibration file has no need of")
-        content = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise VlocError(
-            f"{path} is not valid YAML: {' '.join(str(error).split())[:200]}"
-        ) from error
-    if not isinstance(content, dict):
-        raise VlocError(f"{path} is not a calibration file")
-    return _lower_keys(content)
-
-
-def read_calibration(path: Path, topic: str = "") -> Calibration:
-    """Of a Kalibr chain's cameras, the one whose `rostopic` is `topic`."""
-    content = read_yaml(path)
-    try:
-        if "camera_matrix" in content:
-            return _from_ros(content)
-        if "intrinsics" in content:
-            return _from_kalibr(content)
-        chain = [_lower_keys(v) for key, v in content.items() if re.fullmatch(r"cam\d+", key)]
-        wanted = topic.strip("/").removesuffix("/compressed")
-        named = [entry for entry in chain if str(entry.get("rostopic")).strip("/") == wanted]
-        if len(named or chain) != 1:
-            raise VlocError(
-                f"none of its {len(chain)} cameras has the rostopic {topic!r}"
-                if chain
-                else "it has neither ROS's camera_matrix nor Kalibr's intrinsics"
-            )
-        return _from_kalibr((named or chain)[0])
-    except KeyError as error:
-        raise VlocError(f"{path} lacks {error}") from error
-    except (VlocError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise VlocError(f"{path} is not a usable calibration: {error}") from error
-
-
 def matrix_values(entry: Any) -> list[float]:
-    """A YAML matrix, given as a list, as rows or as a mapping with `data`."""
-    values = _lower_keys(entry)["data"] if isinstance(entry, dict) else entry
+    """A matrix or a number, given as a list, as rows or as a mapping with `data`."""
+    values = entry["data"] if isinstance(entry, dict) else entry
     return [float(value) for value in np.ravel(np.array(values, object))]
 
 
-def _lower_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
-    return {str(key).lower(): value for key, value in mapping.items()}
+def _cameras(content: Entry) -> dict[str, Entry]:
+    """The file's cameras in order, by the names cam0, cam1 and so on."""
+    if chain := {key: content[key] for key in content if re.fullmatch(r"cam\d+", key)}:
+        return dict(sorted(chain.items(), key=lambda item: int(item[0][3:])))
+    if "value0" in content:  # Basalt
+        listed = zip(content["value0"]["intrinsics"], content["value0"]["resolution"], strict=True)
+        entries = [
+            {**lens["intrinsics"], "model": lens["camera_type"], "resolution": size}
+            for lens, size in listed
+        ]
+    else:
+        entries = _dotted_cameras(content) or [_unwrapped(content)]
+    return {f"cam{index}": entry for index, entry in enumerate(entries)}
 
 
-def _from_ros(content: dict[str, Any]) -> Calibration:
-    optional = ("distortion_coefficients", "rectification_matrix", "projection_matrix")
-    return _calibration(
-        (int(content["image_width"]), int(content["image_height"])),
-        matrix_values(content["camera_matrix"]),
-        content.get("distortion_model", ""),
-        *(matrix_values(content.get(name, [])) for name in optional),
+def _dotted_cameras(content: Entry) -> list[Entry]:
+    """ORB-SLAM's and OpenVSLAM's: Camera.fx, or Camera1.fx and Camera2.fx, or LEFT.K and RIGHT.K."""
+
+    def section(name: str) -> Entry:
+        return {key[len(name) + 1 :]: content[key] for key in content if key.startswith(f"{name}.")}
+
+    common = section("camera")
+    if pair := [found for side in ("left", "right") if "k" in (found := section(side))]:
+        return pair
+    numbered = [
+        common | found for name in ("camera1", "camera2") if "fx" in (found := section(name))
+    ]
+    return numbered or ([common] if "fx" in common else [])
+
+
+def _unwrapped(content: Entry) -> Entry:
+    """Less the levels above the camera: stella_vslam's Camera, or a node's ros__parameters."""
+    if isinstance(content.get("camera"), dict):
+        return dict(content["camera"])
+    while len(content) == 1 and isinstance(inner := next(iter(content.values())), dict):
+        content = inner
+    return content
+
+
+def _is_made_from(entry: Entry, topic: str) -> bool:
+    named = without_transport(str(entry.get("rostopic", ""))).strip("/")
+    return bool(named) and named.lower() == without_transport(topic).strip("/").lower()
+
+
+def _choose(cameras: dict[str, Entry], topic: str, path: Path) -> str:
+    names, words = list(cameras), topic.lower().split("/")
+    if len(names) == 1:
+        return names[0]
+    if not topic:
+        log.warning(
+            "%s has %d cameras; taking the first. --image cam1 takes another", path, len(names)
+        )
+        return names[0]
+    found = [name for name in names if _is_made_from(cameras[name], topic)]
+    # Kalibr's own numbers need not be the driver's, so they count only for a bare name.
+    if len(words) == 1 or not any("rostopic" in entry for entry in cameras.values()):
+        found = found or [
+            name for name in names if words[0] in str(cameras[name].get("rostopic")).split("/")
+        ]
+        found = found or [name for name in names if name in words]
+        if len(names) == len(_SIDES):
+            sides = zip(names, _SIDES, strict=True)
+            found = found or [name for name, side in sides if side.search(topic.lower())]
+    if len(found) != 1:
+        known = ", ".join(str(cameras[name].get("rostopic", name)) for name in names)
+        raise VlocError(
+            f"none of its {len(names)} cameras ({known}) is known to be that of {topic!r}; "
+            "give a file with that camera alone"
+        )
+    return found[0]
+
+
+def _reader(entry: Entry) -> Callable[[Entry], Calibration]:
+    for keys, read in (
+        (("roi",), _from_echo),
+        (_MATRIX, _from_matrices),
+        (("intrinsics",), _from_kalibr),
+        (("projection_parameters",), _from_camodocal),
+        (("cam_fx",), _from_svo),
+        (("fx",), _from_named_numbers),
+    ):
+        if any(key in entry for key in keys) and (read is not _from_echo or "k" in entry):
+            return read
+    raise VlocError("it has no camera_matrix, K, intrinsics, projection_parameters or fx")
+
+
+def _numbers(entry: Entry, *names: str) -> list[float]:
+    """Those under the first of these names that the entry has."""
+    return next((matrix_values(entry[name]) for name in names if entry.get(name) is not None), [])
+
+
+def _size(entry: Entry) -> tuple[int, int]:
+    size = _numbers(entry, "resolution", "image_size", "imagesize") or (
+        _numbers(entry, "image_width", "width", "cols", "cam_width")
+        + _numbers(entry, "image_height", "height", "rows", "cam_height")
+    )
+    if len(size) != 2:
+        raise VlocError("it does not give the images' size; add image_width and image_height")
+    return int(size[0]), int(size[1])
+
+
+def _from_centre(entry: Entry, intrinsics: list[float], model: str, d: list[float]) -> Calibration:
+    fx, fy, cx, cy = intrinsics
+    return make_calibration(_size(entry), [fx, 0, cx, 0, fy, cy, 0, 0, 1], model, d)
+
+
+def _from_echo(entry: Entry) -> Calibration:
+    """A CameraInfo message."""
+    matrices = {name: _numbers(entry, name) for name in "kdrp"}
+    info = entry | matrices | {"roi": SimpleNamespace(**entry["roi"])}
+    return calibration_from_info(SimpleNamespace(**info))
+
+
+def _from_matrices(entry: Entry) -> Calibration:
+    """ROS's and OpenCV's."""
+    fisheye = any(_numbers(entry, "fisheye_model"))
+    return make_calibration(
+        _size(entry),
+        _numbers(entry, *_MATRIX),
+        "equidistant" if fisheye else entry.get("distortion_model") or "",
+        _numbers(entry, *_DISTORTION),
+        _numbers(entry, "rectification_matrix", "r"),
+        _numbers(entry, "projection_matrix", "p"),
     )
 
 
-def _from_kalibr(content: dict[str, Any]) -> Calibration:
-    if str(content.get("camera_model", "pinhole")).lower() != "pinhole":
-        raise VlocError(f"its camera_model is {content['camera_model']}; only pinhole is supported")
-    fx, fy, cx, cy = matrix_values(content["intrinsics"])
-    width, height = map(int, matrix_values(content["resolution"]))
-    distortion = matrix_values(
-        content.get("distortion_coeffs", content.get("distortion_coefficients", []))
-    )
-    matrix = [fx, 0, cx, 0, fy, cy, 0, 0, 1]
-    return _calibration(
-        (width, height), matrix, content.get("distortion_model", ""), distortion, [], []
-    )
+def _from_kalibr(entry: Entry) -> Calibration:
+    """The spherical models put their own numbers before fx, fy, cx and cy."""
+    projection = str(entry.get("camera_model", "pinhole")).lower()
+    model, d = str(entry.get("distortion_model") or ""), _numbers(entry, *_DISTORTION)
+    *own, fx, fy, cx, cy = matrix_values(entry["intrinsics"])
+    spherical = {"omni": "unified", "ds": "double_sphere", "eucm": "extended_unified"}
+    if projection in spherical:
+        if any(d) and (projection, model.lower()) != ("omni", "radtan"):
+            raise VlocError(f"{projection} with {model} distortion is not supported")
+        model, d = spherical[projection], own + (d if any(d) else [])
+    elif projection != "pinhole" or own:
+        raise VlocError(
+            f"its camera_model is {projection}, with {len(own) + 4} intrinsics; known are pinhole "
+            f"with four, and {', '.join(spherical)}"
+        )
+    return _from_centre(entry, [fx, fy, cx, cy], model, d)
 
 
-def _calibration(size: tuple[int, int], k: Any, model: str, d: Any, r: Any, p: Any) -> Calibration:
-    if len(k) != 9 or len(p) not in (0, 12):
-        raise VlocError("the camera matrix needs 9 numbers, and the projection matrix 12")
-    if min(size) < 1:
-        raise VlocError(f"the calibration is for an image of {size[0]}x{size[1]}")
-    model = str(model).strip().lower()
-    model = _MODEL_NAMES.get(model, model)
-    coefficients = [float(value) for value in d]
-    # Drivers pad the list with zeros, and some call eight coefficients plumb_bob.
-    needed = 4 if model == "equidistant" else 5
-    if not any(coefficients[needed:]):
-        coefficients = coefficients[:needed]
-    elif model != "equidistant" and model in ("plumb_bob", "rational_polynomial"):
-        model = "rational_polynomial"
-        coefficients = coefficients if any(coefficients[8:]) else coefficients[:8]
-    fx, fy, cx, cy = (float(k[index]) for index in (0, 4, 2, 5))
-    raw = Camera(*size, fx, fy, cx, cy, model, tuple(coefficients))
-    if not len(p) or not p[0]:
-        return Calibration(raw)
-    turned = any(r) and [*r] != np.eye(3).ravel().tolist()
-    fx, fy, cx, cy = (float(p[index]) for index in (0, 5, 2, 6))
-    rectified = Camera(*size, fx, fy, cx, cy, rectification=tuple(map(float, r)) if turned else ())
-    return Calibration(raw, rectified, -float(p[3]) / fx)
+def _from_camodocal(entry: Entry) -> Calibration:
+    """As in the VINS systems."""
+    kind = str(entry.get("model_type", "pinhole")).lower()
+    numbers = entry["projection_parameters"].copy()
+    for section in ("distortion_parameters", "mirror_parameters"):
+        numbers |= entry.get(section, {})
+    layouts = {
+        "pinhole": ("plumb_bob", "fx fy cx cy k1 k2 p1 p2"),
+        "pinhole_full": ("plumb_bob", "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6"),
+        "kannala_brandt": ("equidistant", "mu mv u0 v0 k2 k3 k4 k5"),
+        "mei": ("unified", "gamma1 gamma2 u0 v0 xi k1 k2 p1 p2"),
+    }
+    if kind not in layouts:
+        raise VlocError(f"its model_type is {kind}; known are {', '.join(layouts)}")
+    model, names = layouts[kind]
+    values = [float(numbers[name]) for name in names.split()]
+    return _from_centre(entry, values[:4], model, values[4:])
+
+
+def _from_svo(entry: Entry) -> Calibration:
+    kind = str(entry.get("cam_model", "pinhole")).lower()
+    if kind not in ("pinhole", "equidistantcamera"):
+        raise VlocError(f"its cam_model is {kind}; known are Pinhole and EquidistantCamera")
+    bare = {re.sub(r"^cam_", "", key): value for key, value in entry.items()}
+    bare |= {name: bare[f"d{i}"] for i, name in enumerate(_OPENCV_ORDER) if f"d{i}" in bare}
+    return _from_named_numbers(bare)
+
+
+def _from_named_numbers(entry: Entry) -> Calibration:
+    """ORB-SLAM's, stella_vslam's and Basalt's."""
+    kind = str(
+        entry.get("type") or entry.get("model") or entry.get("distortion_model") or "pinhole"
+    )
+    intrinsics = [float(entry[name]) for name in ("fx", "fy", "cx", "cy")]
+
+    def named(*names: str) -> list[float]:
+        return [float(entry.get(name, 0)) for name in names]
+
+    match kind.lower():
+        case "pinhole" | "perspective" | "pinhole-radtan8" | "plumb_bob" | "radtan":
+            model, d = "plumb_bob", _numbers(entry, *_DISTORTION) or named(*_OPENCV_ORDER)
+        case "rectified":
+            model, d = "plumb_bob", []
+        case "kannalabrandt8" | "fisheye" | "kb4" | "equidistant" | "equidistantcamera":
+            model, d = "equidistant", _numbers(entry, *_DISTORTION) or named("k1", "k2", "k3", "k4")
+        case "ds":
+            model, d = "double_sphere", [float(entry["xi"]), float(entry["alpha"])]
+        case "eucm" | "ucm":
+            model, d = "extended_unified", [float(entry["alpha"]), float(entry.get("beta", 1))]
+        case _:
+            raise VlocError(f"its camera model {kind[:40]} is not supported")
+    return _from_centre(entry, intrinsics, model, d)

@@ -11,13 +11,9 @@ from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.transforms import CLOCK_RESET, LATE_RUN, NotYetError
 from ros_vloc.settings import CameraSettings
-from ros_vloc.sources.calibration import (
-    Calibration,
-    calibration_from_info,
-    looks_rectified,
-    read_calibration,
-)
-from ros_vloc.sources.messages import frame_name, stamp_of
+from ros_vloc.sources.calibration import looks_rectified, read_calibration
+from ros_vloc.sources.intrinsics import Calibration, calibration_from_info
+from ros_vloc.sources.messages import frame_name, header_of, stamp_of
 from ros_vloc.sources.source import DEPTH_TOLERANCE
 
 MAX_DEPTHS = 64
@@ -29,7 +25,7 @@ class CameraInput:
         self.topic, self.info_topic, self.settings = topic, info_topic, settings
         automatic = settings.images == "auto"
         self.rectified = looks_rectified(topic) if automatic else settings.images == "rectified"
-        self.optical_frame = ""
+        self.optical_frame = frame_name(settings.optical_frame)
         self._calibration: Calibration | None = None
         if settings.calibration:
             self._calibration = read_calibration(Path(settings.calibration).expanduser(), topic)
@@ -43,6 +39,9 @@ class CameraInput:
 
     def add_depth(self, message: Any) -> None:
         self._depths.append(message)
+
+    def note_frame(self, image: Any) -> None:
+        self.optical_frame = frame_name(self.settings.optical_frame or header_of(image).frame_id)
 
     def admit(self, image: Any) -> int:
         """The image's corrected stamp. Raises if it is zero, repeated or out of order."""
@@ -59,8 +58,11 @@ class CameraInput:
                 "before an earlier one"
             )
         self._newest, self._late = stamp, 0
-        self.optical_frame = frame_name(image.header.frame_id)
-        return stamp + round(self.settings.time_offset * SECOND)
+        self.note_frame(image)
+        return self.corrected_stamp(image)
+
+    def corrected_stamp(self, image: Any) -> int:
+        return stamp_of(image) + round(self.settings.time_offset * SECOND)
 
     def calibration(self) -> Calibration:
         if self._calibration:
@@ -70,7 +72,7 @@ class CameraInput:
         return calibration_from_info(self._info)
 
     def camera(self) -> Camera:
-        return self.calibration().camera(self.rectified)
+        return self.calibration().camera(self.rectified, self.settings.cropped)
 
     def depth_for(self, image: Any, patient: bool) -> Any:
         """The depth message taken with this image, or None."""

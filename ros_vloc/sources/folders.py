@@ -15,13 +15,15 @@ from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.transforms import Trajectory
-from ros_vloc.sources.calibration import matrix_values, read_calibration, read_yaml
+from ros_vloc.sources.calibration import matrix_values, read_calibration
+from ros_vloc.sources.documents import read_document
 from ros_vloc.sources.images import read_grey, read_mask, read_picture
 from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import DEPTH_TOLERANCE, NoPosesError, Request, Source
 from ros_vloc.sources.tables import PICTURE_NAME, read_table
 
 TUM_DEPTH_UNITS = 5000  # to the metre
+TUM_CAMERA = "camera"
 
 
 class FolderSource(Source):
@@ -41,8 +43,11 @@ class FolderSource(Source):
         self, name: str, calibration: Path, base_from_camera: Pose, pictures: list[tuple[int, Path]]
     ) -> None:
         settings = self.request.camera
-        lens = read_calibration(Path(settings.calibration or calibration), name)
-        self._cameras[name] = lens.camera(settings.images == "rectified"), base_from_camera
+        # A TUM folder's one camera has no name of its own to be found by in a chain.
+        in_chain = name if name != TUM_CAMERA else next(iter(self.request.image_topics), "")
+        lens = read_calibration(Path(settings.calibration or calibration).expanduser(), in_chain)
+        camera = lens.camera(settings.images == "rectified", settings.cropped)
+        self._cameras[name] = camera, base_from_camera
         self._pictures = sorted(self._pictures + [(stamp, file, name) for stamp, file in pictures])
 
     def _frames(self) -> Iterator[Frame]:
@@ -89,7 +94,9 @@ class TumSource(FolderSource):
             raise VlocError(
                 f"{path} has no camera.yaml; give a calibration file with --calibration"
             )
-        self._add_camera("camera", path / "camera.yaml", Pose(), _read_list(path / "rgb.txt", path))
+        self._add_camera(
+            TUM_CAMERA, path / "camera.yaml", Pose(), _read_list(path / "rgb.txt", path)
+        )
         if request.wants_depth and (path / "depth.txt").exists():
             self._depths = _read_list(path / "depth.txt", path)
         if request.wants_poses:
@@ -127,7 +134,7 @@ def _read_list(file: Path, folder: Path, nanoseconds: bool = False) -> list[tupl
         end = next(ends, len(row.cells) - 1)
         time, name = (0, " ".join(row.cells[1 : end + 1])) if end else (1, row.cells[0])
         picture = folder / PureWindowsPath(name).as_posix()
-        if entries.setdefault(table.stamp(row, time, nanoseconds), picture) != picture:
+        if entries.setdefault(table.stamp(row, time, int(nanoseconds)), picture) != picture:
             raise table.error(row, "a second picture for one time; were the times rounded?")
     return sorted(entries.items())
 
@@ -142,7 +149,7 @@ def _read_depth(file: Path) -> np.ndarray:
 def _body_from_sensor(folder: Path) -> Pose:
     file = folder / "sensor.yaml"
     try:
-        matrix = np.reshape(matrix_values(read_yaml(file)["t_bs"]), (4, 4))
+        matrix = np.reshape(matrix_values(read_document(file)["t_bs"]), (4, 4))
         return Pose.from_matrix(matrix)
     except (KeyError, TypeError, ValueError) as error:
         raise VlocError(f"{file} needs T_BS, a 4x4 rigid transform") from error

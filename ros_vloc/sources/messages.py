@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
 
+#: The topics below an image's on which it is sent compressed.
+TRANSPORTS = ("compressed", "ffmpeg", "foxglove")
+
+
+def header_of(message: Any) -> Any:
+    """Foxglove's messages have a header's fields, but no header."""
+    if hasattr(message, "header"):
+        return message.header
+    return SimpleNamespace(stamp=message.timestamp, frame_id=message.frame_id)
+
 
 def stamp_of(message: Any) -> int:
-    return int(message.header.stamp.sec) * SECOND + int(message.header.stamp.nanosec)
+    stamp = header_of(message).stamp
+    return int(stamp.sec) * SECOND + int(stamp.nanosec)
 
 
 def frame_name(name: str) -> str:
     """ROS 1 allowed a leading slash."""
     return name.strip().lstrip("/")
+
+
+def without_transport(topic: str) -> str:
+    """The image topic that a compressed one stands for."""
+    base, _, last = topic.rpartition("/")
+    return base if last in TRANSPORTS and base else topic
 
 
 def pose_of(message: Any) -> Pose:

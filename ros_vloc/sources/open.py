@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ros_vloc.errors import VlocError
+from ros_vloc.expect import as_path, or_default
 from ros_vloc.sources.colmap import ColmapSource, find_model
 from ros_vloc.sources.folders import EurocSource, TumSource
 from ros_vloc.sources.source import Request, Source
@@ -12,7 +13,7 @@ from ros_vloc.sources.source import Request, Source
 
 def open_source(path: str | Path, request: Request | None = None) -> Source:
     """A ROS 2 or ROS 1 bag, a TUM RGB-D or EuRoC folder, or a COLMAP model, as frames."""
-    path, request = Path(path).expanduser(), request or Request()
+    path, request = as_path("the source", path), or_default("request", request, Request)
     if not path.exists():
         raise VlocError(f"{path} does not exist")
     if path.name in ("metadata.yaml", "rgb.txt"):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ros_vloc.errors import VlocError
+from ros_vloc.expect import expect
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.settings import CameraSettings, FrameSettings
 
@@ -39,6 +40,19 @@ class Request:
     wants_depth: bool = False
     camera: CameraSettings = field(default_factory=CameraSettings)
     frames: FrameSettings = field(default_factory=FrameSettings)
+    #: The robot's TF topic, in a bag of several robots.
+    tf_topic: str = ""
+
+    def __post_init__(self) -> None:
+        expect("image_topics", self.image_topics, tuple, list)
+        for topic in self.image_topics:
+            expect("an image topic", topic, str)
+        for name in ("info_topic", "depth_topic", "posed_frame", "tf_topic"):
+            expect(name, getattr(self, name), str)
+        expect("poses", self.poses, str, Path)
+        object.__setattr__(self, "poses", str(self.poses))
+        expect("camera", self.camera, CameraSettings)
+        expect("frames", self.frames, FrameSettings)
 
 
 def kind_of(message: str) -> str:
@@ -63,7 +77,7 @@ class Faults:
 
     def recent(self) -> list[str]:
         return [
-            self._examples[kind]
+            f"{self._examples[kind]} ({self._counts[kind]} so far)"
             for kind, when in self._times.items()
             if time.monotonic() - when < RECENT
         ]

@@ -14,11 +14,18 @@ import numpy as np
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.geometry.transforms import NotYetError, Trajectory, TransformError, TransformTree
+from ros_vloc.geometry.transforms import (
+    SAME_INSTANT,
+    NotYetError,
+    Trajectory,
+    TransformError,
+    TransformTree,
+)
 from ros_vloc.settings import FrameSettings
 from ros_vloc.sources.camera_input import CameraInput
 from ros_vloc.sources.images import decode_depth, decode_image, read_mask
 from ros_vloc.sources.messages import frame_name, pose_of, stamp_of
+from ros_vloc.sources.optical import NotOpticalError, check_optical
 from ros_vloc.sources.source import Faults
 
 #: How long, how many and how large the images that wait for their poses may be. A TF message that
@@ -40,10 +47,16 @@ class Synchroniser:
     """Not thread-safe, but the frames it hands out are decoded by whoever calls for them."""
 
     def __init__(
-        self, cameras: Sequence[CameraInput], frames: FrameSettings, wants_poses: bool
+        self,
+        cameras: Sequence[CameraInput],
+        frames: FrameSettings,
+        wants_poses: bool,
+        needs_mount: bool = True,
     ) -> None:
+        """Unless `needs_mount`, an image whose mount is wrong is given without it or odometry."""
+        self._needs_mount = needs_mount
         self.cameras, self.frames, self._wants_poses = cameras, frames, wants_poses
-        self.tree = TransformTree()
+        self.tree = TransformTree((frames.map_frame, frames.odom_frame))
         self.faults = Faults()
         #: Poses of `posed_frame` in `fixed_frame` that take TF's place.
         self.poses: Trajectory | None = None
@@ -115,10 +128,17 @@ class Synchroniser:
         map_from_camera = odom_from_base = None
         base_from_camera = Pose()
         if self.tree.connects(self.frames.base_frame, source.optical_frame):
-            base_from_camera = self._mount(self.frames.base_frame, source, stamp)
-            odom_from_base = self.odometry(stamp, patient)
+            try:
+                base_from_camera = self._mount(self.frames.base_frame, source, stamp, patient)
+                odom_from_base = self.odometry(stamp, patient)
+            except NotOpticalError as error:
+                if self._needs_mount:
+                    raise
+                self.faults.add(error)
         if self._wants_poses:
-            map_from_camera = self._optional(partial(self._given_pose, source, stamp), patient)
+            map_from_camera = self._optional(
+                partial(self._given_pose, source, stamp, patient), patient
+            )
         depth = self._optional(partial(source.depth_for, arrival.message, patient), patient)
         return lambda: Frame(
             decode_image(arrival.message),
@@ -131,6 +151,20 @@ class Synchroniser:
             base_from_camera,
             odom_from_base,
         )
+
+    def awaits_mount(self, camera: CameraInput, stamp: int) -> bool:
+        """Whether a joint between the base and the camera has yet to report for that instant."""
+        base, optical = self.frames.base_frame, camera.optical_frame
+        return (
+            self.tree.connects(base, optical)
+            and 0 < self.tree.newest(base, optical) < stamp - SAME_INSTANT
+        )
+
+    def check_mount(self, camera: CameraInput) -> None:
+        """Raise if the images' frame is not an optical one, unless the user vouches for it."""
+        if not camera.settings.optical_frame:
+            with suppress(TransformError):  # which the lookup of the mount reports
+                check_optical(self.tree, self.frames.base_frame, camera.optical_frame)
 
     def odometry(self, stamp: int, patient: bool = False) -> Pose | None:
         """odom_from_base, if the robot has odometry and it covers that instant."""
@@ -161,13 +195,15 @@ class Synchroniser:
             self.faults.add(error)
             return None
 
-    def _given_pose(self, source: CameraInput, stamp: int) -> Pose:
+    def _given_pose(self, source: CameraInput, stamp: int, patient: bool) -> Pose:
         if self.poses is None:
-            return self._mount(self.fixed_frame, source, stamp)
-        return self.poses.at(stamp) @ self._mount(self.posed_frame, source, stamp)
+            return self._mount(self.fixed_frame, source, stamp, patient)
+        return self.poses.at(stamp) @ self._mount(self.posed_frame, source, stamp, patient)
 
-    def _mount(self, parent: str, source: CameraInput, stamp: int) -> Pose:
-        pose = self.tree.lookup(parent, source.optical_frame, stamp)
+    def _mount(self, parent: str, source: CameraInput, stamp: int, patient: bool) -> Pose:
+        pose = self.tree.lookup(parent, source.optical_frame, stamp, patient)
+        if parent != source.optical_frame or parent == self.frames.base_frame:
+            self.check_mount(source)
         # A stereo pair may share the left camera's frame, and tell of its baseline in CameraInfo.
         frames = [other.optical_frame for other in self.cameras if other is not source]
         if frames and (baseline := source.calibration().baseline):

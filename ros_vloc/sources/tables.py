@@ -14,6 +14,10 @@ MAX_TABLE_BYTES = 1 << 29
 MAX_LINE = 10_000
 PICTURE_NAME = re.compile(r".+\.(png|jpe?g|tiff?|bmp|p[pg]m|webp)", re.IGNORECASE)
 _CELL_ERROR = re.compile(r"#(N/A|NAME\?|[A-Z/0]+!)")  # a spreadsheet's, not a comment
+_MISSING = re.compile(
+    r"[-+]?\.?(nan(\(\w*\))?|inf(inity)?)|#?n/?a|null|none|-?1\.#(ind|qnan)0*", re.I
+)
+_ECHOED = re.compile(r"^(- )?header: *\n +(seq|stamp):", re.MULTILINE)
 _NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,40})?|[.,]\d{1,40})([eE][-+]?\d{1,3})?")
 
 
@@ -40,14 +44,27 @@ class Table:
             raise self.error(row, f"{row.cells[column][:40]!r} is not a plain number")
         return Decimal(row.cells[column].replace(",", "."))
 
-    def stamp(self, row: Row, column: int, nanoseconds: bool) -> int:
-        """Nanoseconds. No clock in seconds reaches 1e11, so larger numbers are in finer units."""
+    def stamp(self, row: Row, column: int, tick: int = 0) -> int:
+        """Nanoseconds, of which the column's unit has `tick`, if that is known.
+
+        No clock in seconds reaches 1e11, so larger numbers are in finer units.
+        """
         time = self.number(row, column)
-        if not 0 <= time < 9e18:
+        tick = tick or (
+            1 if time >= 1e17 else 10**3 if time >= 1e14 else 10**6 if time >= 1e11 else 10**9
+        )
+        if not 0 <= time * tick < 9e18:
             raise self.error(row, f"{row.cells[column]} is not a time")
-        if nanoseconds or time >= 1e17:
-            return int(time)
-        return int(time * (10**3 if time >= 1e14 else 10**6 if time >= 1e11 else 10**9))
+        return int(time * tick)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
+
+
+def is_missing(cell: str) -> bool:
+    """Whether it is NaN, as one program or another spells it."""
+    return bool(_MISSING.fullmatch(cell))
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -62,9 +79,12 @@ def read_text(path: Path, limit: int) -> str:
 
 
 def read_table(path: Path) -> Table:
+    text = read_text(path, MAX_TABLE_BYTES)
+    if _ECHOED.search(text, 0, MAX_LINE):
+        return _from_echo(path, text)
     headings: list[list[str]] = []
     rows: list[Row] = []
-    for number, raw in enumerate(read_text(path, MAX_TABLE_BYTES).splitlines(), start=1):
+    for number, raw in enumerate(text.splitlines(), start=1):
         if len(raw) > MAX_LINE:
             raise VlocError(f"{path}, line {number}: longer than {MAX_LINE} characters")
         line = raw.strip().replace("\u2212", "-").replace("\xa0", " ").replace("\0", "?")
@@ -82,9 +102,38 @@ def read_table(path: Path) -> Table:
     return Table(path, headings, rows)
 
 
+def _from_echo(path: Path, text: str) -> Table:
+    """Messages as `topic echo` prints them, one to a row. A YAML parser would take minutes."""
+    names: list[str] = []
+    rows: list[Row] = []
+    above: list[tuple[int, str]] = []
+    fields: dict[str, str] = {}
+    for number, line in enumerate([*text.splitlines(), "---"], start=1):
+        if line.strip() == "---" and fields:
+            names = names or list(fields)
+            if fields.keys() >= set(names):  # the last may have been cut short
+                rows.append(Row(number, [fields[name] for name in names]))
+            fields = {}
+        elif found := re.fullmatch(r"([- ]{0,64})(\w+):(.*)", line):
+            above = [
+                *(level for level in above if level[0] < len(found[1])),
+                (len(found[1]), found[2]),
+            ]
+            name = ".".join(key for _, key in above)
+            if name in fields:
+                raise VlocError(
+                    f"{path}, line {number}: a message has several poses; echo one alone"
+                )
+            if value := found[3].strip():
+                fields[name] = value.strip("'\"")
+    if not rows:
+        raise VlocError(f"{path} has no whole message")
+    return Table(path, [names], rows)
+
+
 def _is_data(cells: list[str]) -> bool:
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-    return 2 * numbers >= len(cells) >= 2 or any(map(PICTURE_NAME.fullmatch, cells))
+    numbers = sum(is_number(cell) or is_missing(cell) for cell in cells)
+    return 2 * numbers >= sum(map(bool, cells)) >= 2 or any(map(PICTURE_NAME.fullmatch, cells))
 
 
 def _split(line: str) -> list[str]:
