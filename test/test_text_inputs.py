@@ -79,6 +79,9 @@ SAVED = {
     "rows where nothing was seen": "\n".join(
         ["7" + " NaN" * 7, ROWS[0], "8 nan -nan nan 0 0 0 1", "9" + " 0" * 7, "10,,,,,,,", ROWS[1]]
     ),
+    "other separators in a note": exported(
+        f"s,{NAMES},note".replace(" ", ","), "1,{s}.{ns},{pose},a;b\tc"
+    ),
     "millimetres and milliseconds": "t [ms],x [mm],y [mm],z [mm],qx,qy,qz,qw\n"
     "1305031102175.304,1500,-250,3000,0,0.6,0,0.8\n1305031102500,2500,-500,4000,0.8,0,0,0.6",
     "seconds and nanoseconds": exported("#sec,nsec,x,y,z,qx,qy,qz,qw", "{s},{ns},{pose}"),

@@ -219,7 +219,7 @@ class TransformTree:
 def _pose_of(edge: Pose | Trajectory, stamp: int, patient: bool) -> Pose:
     if isinstance(edge, Pose):
         return edge
-    if isinstance(edge, Joint) and not (patient and stamp > edge.stamps[-1]):
-        if edge.holds_at(stamp or edge.stamps[-1]):
-            return edge.poses[-1]
+    waits = patient and stamp > edge.stamps[-1]
+    if isinstance(edge, Joint) and not waits and edge.holds_at(stamp or edge.stamps[-1]):
+        return edge.poses[-1]
     return edge.at(stamp)

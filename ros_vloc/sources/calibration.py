@@ -171,8 +171,10 @@ def _from_centre(entry: Entry, intrinsics: list[float], model: str, d: list[floa
 
 def _from_echo(entry: Entry) -> Calibration:
     """A CameraInfo message."""
-    matrices = {name: _numbers(entry, name) for name in "kdrp"}
-    info = entry | matrices | {"roi": SimpleNamespace(**entry["roi"])}
+    info: Entry = {name: _numbers(entry, name) for name in "kdrp"}
+    info |= {name: int(entry[name]) for name in ("width", "height", "binning_x", "binning_y")}
+    roi = {name: int(entry["roi"][name]) for name in ("x_offset", "y_offset", "width", "height")}
+    info |= {"roi": SimpleNamespace(**roi), "distortion_model": entry["distortion_model"] or ""}
     return calibration_from_info(SimpleNamespace(**info))
 
 

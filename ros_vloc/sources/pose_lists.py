@@ -82,7 +82,8 @@ def _posed_rows(table: Table, layout: _Layout) -> Iterator[tuple[Row, np.ndarray
     first: list[str] | None = None
     for row in table.rows:
         cells = [row.cells[column] for column in layout.pose if column < len(row.cells)]
-        if not any(cells) or any(map(is_missing, cells)):
+        blank = not all(cells) or (not cells and is_number(row.cells[0]))
+        if blank or any(map(is_missing, cells)):
             continue
         values = np.array([float(table.number(row, column)) for column in layout.pose])
         if not values[3:].any():

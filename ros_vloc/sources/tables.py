@@ -138,7 +138,11 @@ def _is_data(cells: list[str]) -> bool:
 
 def _split(line: str) -> list[str]:
     """A comma separates only if nothing else does; otherwise it is a decimal mark."""
-    delimiter = next((mark for mark in ";\t|" if mark in line), None)
+    line = line.rstrip(",; \t")
+    bare = re.sub(r'"[^"]*"', "", line)
+    # A lone mark among many commas is part of some text.
+    least = max(1, (bare.count(",") - 1) / 3)
+    delimiter = next((mark for mark in ";\t|" if bare.count(mark) >= least), None)
     if delimiter is None:
         spaced = re.search(r"[^,\s]\s+[^,\s]", line) and not re.search(r",\s|\s,|,\S*,", line)
         delimiter = "," if "," in line and not spaced else " "
