@@ -5,8 +5,12 @@ INSTALLED = $(VENV)/.installed
 DEVELOPING = $(VENV)/.developing
 # Tests and benchmarks keep their weights and engines apart from the user's own.
 CHECKED = VLOC_WEIGHTS=$(CURDIR)/.cache/weights VLOC_CACHE=$(abspath $(VENV))/engine-cache
+# The tests run in this many processes, which then leave no core for a library's own threads.
+JOBS ?= 2
+ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+JAZZY = .venv-jazzy
 
-.PHONY: install demo test lint config bench compare scale stress endurance gpu-check
+.PHONY: install demo test lint config bench compare scale stress endurance gpu-check jazzy-check arm-check
 
 install: $(INSTALLED)
 
@@ -23,7 +27,7 @@ demo: $(INSTALLED)
 
 test: $(DEVELOPING)
 	$(RUN) -m tools.test_assets
-	$(CHECKED) $(RUN) -m pytest $(ARGS)
+	$(CHECKED) $(ONE_THREAD) $(RUN) -m pytest -n $(JOBS) --dist worksteal $(ARGS)
 
 lint: $(DEVELOPING)
 	$(RUN) -m ruff check .
@@ -36,6 +40,21 @@ config: $(INSTALLED)
 bench compare scale stress endurance: $(DEVELOPING)
 	$(RUN) -m tools.test_assets
 	$(CHECKED) $(RUN) -m tools.$@ $(ARGS)
+
+$(JAZZY)/.installed: setup.py tools/install.py tools/messages.py
+	test -z "$$ROS_DISTRO" || { echo "run this in a shell with no ROS sourced"; exit 1; }
+	$(PYTHON) -m tools.install $(JAZZY) --ros jazzy
+	$(JAZZY)/bin/python -m pip install --quiet pytest
+	$(JAZZY)/bin/python -m tools.messages px4_msgs
+	touch $@
+
+jazzy-check: $(JAZZY)/.installed
+	$(JAZZY)/bin/python -m tools.test_assets
+	$(CHECKED) ROS_PYTHON_CHECK_FIELDS=1 $(JAZZY)/bin/python -m pytest test/test_nodes.py test/test_consumers.py $(ARGS)
+
+arm-check: $(INSTALLED)
+	$(RUN) -m tools.test_assets
+	$(CHECKED) $(RUN) -m tools.arm_check $(ARGS)
 
 gpu-check: $(DEVELOPING)
 	$(RUN) -c "import tensorrt" || $(RUN) -m pip install tensorrt

@@ -28,10 +28,12 @@ setup(
     install_requires=[
         f"numpy>=1.21; {ELSEWHERE}",
         f"opencv-python-headless>=4.5.4; {ELSEWHERE}",
-        f"torch>=2.3; {ELSEWHERE}",
-        # Newer releases of these two would have pip replace JetPack's NumPy.
+        # The tracing exporter is deprecated, and the only one that JetPack's torch has.
+        f"torch>=2.3,<2.15; {ELSEWHERE}",
+        # Newer releases of these three would have pip replace JetPack's NumPy.
         f'scipy<1.11; {JETSON} and python_version == "3.10"',
         f'scipy<1.17; {JETSON} and python_version == "3.12"',
+        f'numba<0.58; {JETSON} and python_version == "3.10"',
         f"onnx<1.18; {JETSON}",
         "scipy>=1.8",
         "av>=12",

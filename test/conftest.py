@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 from dataclasses import replace
@@ -24,15 +25,30 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def case_map(data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cases")
+def made_once(tmp_path_factory):
+    """`made_once(name, make)` is a file that `make(path)` writes once for all of a run's processes."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "made"
 
+    def find(name, make):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        path, done = folder / name / name, folder / f"{name}.done"
+        with (folder / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not done.exists():
+                make(path)
+                done.touch()
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def case_map(data, made_once):
     def build(case, features="superpoint"):
-        path = folder / f"{case}-{features}.db"
-        return (
-            path
-            if path.exists()
-            else cases.map_frames(cases.frames_of(case, "map"), path, features)
+        return made_once(
+            f"{case}-{features}.db",
+            lambda path: cases.map_frames(cases.frames_of(case, "map"), path, features),
         )
 
     return build
@@ -55,10 +71,8 @@ def queries(room):
 
 
 @pytest.fixture(scope="session")
-def room_map(lap, tmp_path_factory):
-    return cases.map_frames(
-        lap, tmp_path_factory.mktemp("room") / "room.db", "superpoint", depth=False
-    )
+def room_map(lap, made_once):
+    return made_once("room.db", lambda path: cases.map_frames(lap, path, "superpoint", depth=False))
 
 
 @pytest.fixture(scope="session")
@@ -69,9 +83,9 @@ def small_lap(room):
 
 
 @pytest.fixture(scope="session")
-def _small_map(small_lap, tmp_path_factory):
-    return cases.map_frames(
-        small_lap, tmp_path_factory.mktemp("small") / "small.db", "sift", depth=False
+def _small_map(small_lap, made_once):
+    return made_once(
+        "small.db", lambda path: cases.map_frames(small_lap, path, "sift", depth=False)
     )
 
 

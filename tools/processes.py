@@ -4,22 +4,36 @@ from __future__ import annotations
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO
 
 PROGRAMS = Path(sys.executable).parent
 
 
+@cache
+def _claim_domain() -> tuple[int, socket.socket]:
+    """A domain that no other test or benchmark here holds, and the claim, which ends with the process."""
+    claim = socket.socket(socket.AF_UNIX)
+    # Domains above 101 collide with the system's ephemeral ports, and robots mostly use low ones.
+    for offset in range(39):
+        domain = 60 + (os.getpid() + offset) % 39
+        with suppress(OSError):
+            claim.bind(f"\0ros_vloc-domain-{domain}")
+            return domain, claim
+    raise RuntimeError("every private ROS domain is taken")
+
+
 def isolate() -> None:
     """Give this process and its children a domain of their own, on this machine only."""
     # Started in the background, this process ignores Ctrl-C, and its children would too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    # Domains above 101 collide with the system's ephemeral ports, and robots mostly use low ones.
-    os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
+    os.environ["ROS_DOMAIN_ID"] = str(_claim_domain()[0])
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
