@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
+from ros_vloc import Localizer, Map
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.camera import Camera, homogeneous
 from ros_vloc.settings import CameraSettings
@@ -16,7 +17,9 @@ from ros_vloc.sources.colmap import colmap_camera
 from ros_vloc.sources.open import open_source
 from ros_vloc.sources.source import Request
 from ros_vloc.store.schema import unpack_camera
+from support import assert_close
 from support.folders import calibration_text, write_tum
+from tools.cases import map_frames
 
 D = (-0.28, 0.07, 0.001, 0.002)
 PINHOLE = Camera(752, 480, 458, 457, 367, 248, "plumb_bob", D)
@@ -213,6 +216,28 @@ def test_a_wide_lens_has_coarse_outer_pixels_and_a_likeness_in_colmap(name):
     np.testing.assert_allclose(written.pixels(RAYS) - 0.5, camera.pixels(RAYS), atol=0.3)
 
 
+def test_a_double_sphere_camera_maps_and_a_pinhole_one_localises(room, small_lap, tmp_path):
+    lens = Camera(400, 300, 230, 230, 199.5, 149.5, "double_sphere", (-0.2, 0.59))
+    wide = Camera(640, 480, 300, 300, 319.5, 239.5)
+    grid = np.mgrid[:300, :400][::-1].reshape(2, -1).T
+    lookup = wide.pixels(lens.rays(grid)).reshape(300, 400, 2).astype(np.float32)
+    frames = [
+        replace(
+            frame,
+            camera=lens,
+            image=cv2.remap(
+                room.render(wide, frame.map_from_camera)[0], lookup, None, cv2.INTER_LINEAR
+            ),
+        )
+        for frame in small_lap[:6]
+    ]
+    path = map_frames(frames, tmp_path / "map.db", "sift", depth=False)
+    with Map(path) as map_:
+        assert map_[0].camera == lens
+        fix = Localizer(map_).cold(small_lap[3])
+    assert_close(fix.map_from_camera, small_lap[3].map_from_camera, 0.05, 1)
+
+
 def test_a_lens_that_colmap_cannot_imitate_is_not_exported():
     with pytest.raises(VlocError, match="pixels off"):
         colmap_camera(LENSES["tilted"])
@@ -249,6 +274,15 @@ def test_the_second_of_two_cameras_is_found(read, text, topic):
 def test_a_chain_of_raw_images_does_not_describe_rectified_ones(read):
     with pytest.raises(VlocError, match="no projection matrix"):
         read(kalibr("pinhole", [], PINHOLE, "radtan", D), "/a/image_rect").camera(True)
+
+
+def test_a_file_with_no_size_takes_the_images(small_lap, small_bag, tmp_path):
+    camera = replace(small_lap[0].camera, distortion=(0.0,) * 4)
+    (tmp_path / "slam.yaml").write_text(slam("Camera.", camera=camera))
+    request = Request(camera=CameraSettings(str(tmp_path / "slam.yaml")))
+    for path in (small_bag, write_tum(tmp_path / "folder", small_lap[:1])):
+        found = next(iter(open_source(path, request))).camera
+        assert replace(found, distortion=()) == small_lap[0].camera
 
 
 def test_a_folder_takes_a_chains_first_camera_or_the_one_named(small_lap, tmp_path):

@@ -165,10 +165,15 @@ def pitched(degrees):
     [
         ("camera_link", pitched(0), True),
         ("camera", pitched(20), True),
-        ("camera_link", pitched(90), True),
+        ("camera", pitched(90), True),
+        ("camera_link", Pose.from_vectors((np.pi, 0, 0), (0, 0, 0)), True),
         ("camera_link", pitched(10) @ BODY_FROM_OPTICAL, False),
         ("camera", pitched(90) @ BODY_FROM_OPTICAL, False),
-        ("portrait", BODY_FROM_OPTICAL @ Pose.from_vectors((0, 0, np.pi / 2), (0, 0, 0)), False),
+        (
+            "portrait_optical",
+            BODY_FROM_OPTICAL @ Pose.from_vectors((0, 0, np.pi / 2), (0, 0, 0)),
+            False,
+        ),
         ("ceiling_optical_frame", Pose(), False),
     ],
 )

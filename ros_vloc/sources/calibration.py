@@ -35,13 +35,26 @@ _SIDES = tuple(
 )
 
 
-def read_calibration(path: Path, topic: str = "") -> Calibration:
-    """Of several cameras, the one that the topic names; with no topic, the first."""
+class NoSizeError(VlocError):
+    """The file leaves the images' size to be seen from them, as ORB-SLAM2's often do."""
+
+
+def read_calibration(
+    path: Path, topic: str = "", size: tuple[int, int] | None = None
+) -> Calibration:
+    """Of several cameras, the one that the topic names; with no topic, the first.
+
+    `size` is the images', for a file that gives none.
+    """
     content = read_document(path)
     try:
         cameras = _cameras(content)
         entry = cameras[_choose(cameras, topic, path)]
-        calibration = _reader(entry)(entry)
+        calibration = _reader(entry)({"size_seen": size} | entry)
+    except NoSizeError:
+        raise NoSizeError(
+            f"{path} does not give the images' size; add image_width and image_height"
+        ) from None
     except KeyError as error:
         raise VlocError(f"{path} lacks {error}") from error
     except (VlocError, TypeError, ValueError, AttributeError, OverflowError, IndexError) as error:
@@ -159,8 +172,9 @@ def _size(entry: Entry) -> tuple[int, int]:
         _numbers(entry, "image_width", "width", "cols", "cam_width")
         + _numbers(entry, "image_height", "height", "rows", "cam_height")
     )
+    size = size or _numbers(entry, "size_seen")
     if len(size) != 2:
-        raise VlocError("it does not give the images' size; add image_width and image_height")
+        raise NoSizeError
     return int(size[0]), int(size[1])
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.transforms import CLOCK_RESET, LATE_RUN, NotYetError
 from ros_vloc.settings import CameraSettings
-from ros_vloc.sources.calibration import looks_rectified, read_calibration
+from ros_vloc.sources.calibration import NoSizeError, looks_rectified, read_calibration
+from ros_vloc.sources.images import decode_image
 from ros_vloc.sources.intrinsics import Calibration, calibration_from_info
 from ros_vloc.sources.messages import frame_name, header_of, stamp_of
 from ros_vloc.sources.source import DEPTH_TOLERANCE
@@ -27,8 +30,10 @@ class CameraInput:
         self.rectified = looks_rectified(topic) if automatic else settings.images == "rectified"
         self.optical_frame = frame_name(settings.optical_frame)
         self._calibration: Calibration | None = None
+        self._read = partial(read_calibration, Path(settings.calibration).expanduser(), topic)
         if settings.calibration:
-            self._calibration = read_calibration(Path(settings.calibration).expanduser(), topic)
+            with suppress(NoSizeError):  # the first image will show it
+                self._calibration = self._read()
         self._info: Any = None
         self._depths: deque[Any] = deque(maxlen=MAX_DEPTHS)
         self._newest = self._previous = self._late = 0
@@ -59,6 +64,9 @@ class CameraInput:
             )
         self._newest, self._late = stamp, 0
         self.note_frame(image)
+        if self.settings.calibration and not self._calibration:
+            height, width = decode_image(image).shape
+            self._calibration = self._read((width, height))
         return self.corrected_stamp(image)
 
     def corrected_stamp(self, image: Any) -> int:
@@ -67,6 +75,8 @@ class CameraInput:
     def calibration(self) -> Calibration:
         if self._calibration:
             return self._calibration
+        if self.settings.calibration:
+            raise NotYetError(f"no image has come on {self.topic} to show the calibration's size")
         if self._info is None:
             raise NotYetError(f"no CameraInfo has come on {self.info_topic}")
         return calibration_from_info(self._info)

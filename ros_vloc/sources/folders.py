@@ -15,7 +15,7 @@ from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.transforms import Trajectory
-from ros_vloc.sources.calibration import matrix_values, read_calibration
+from ros_vloc.sources.calibration import NoSizeError, matrix_values, read_calibration
 from ros_vloc.sources.documents import read_document
 from ros_vloc.sources.images import read_grey, read_mask, read_picture
 from ros_vloc.sources.pose_lists import read_poses
@@ -45,7 +45,14 @@ class FolderSource(Source):
         settings = self.request.camera
         # A TUM folder's one camera has no name of its own to be found by in a chain.
         in_chain = name if name != TUM_CAMERA else next(iter(self.request.image_topics), "")
-        lens = read_calibration(Path(settings.calibration or calibration).expanduser(), in_chain)
+        read = partial(
+            read_calibration, Path(settings.calibration or calibration).expanduser(), in_chain
+        )
+        try:
+            lens = read()
+        except NoSizeError:
+            height, width = read_grey(pictures[0][1]).shape
+            lens = read((width, height))
         camera = lens.camera(settings.images == "rectified", settings.cropped)
         self._cameras[name] = camera, base_from_camera
         self._pictures = sorted(self._pictures + [(stamp, file, name) for stamp, file in pictures])

@@ -34,9 +34,9 @@ def check_optical(tree: TransformTree, base: str, frame: str) -> None:
         return
     named_as_body = frame.lower().endswith(("link", "footprint"))
     # However a body is pitched, its y is level. So is an optical frame's only if the camera is on
-    # its side or faces straight up or down, and of those only facing up looks like a level body.
+    # its side or faces straight up or down, and of those only facing down is usual enough to trust.
     _, y_rises, z_rises = tree.latest(base, frame)[1].rotation[2]
-    if abs(y_rises) < LEVEL and (named_as_body or (z_rises > LEVEL and frame != base)):
+    if abs(y_rises) < LEVEL and (named_as_body or (z_rises > -LEVEL and frame != base)):
         raise NotOpticalError(
             f"{problem}, by its axes in {base}; add a child with roll and yaw of -90° to TF and "
             f"{remedy} to that. If the camera does look along its z, set optical_frame to {frame}"
