@@ -7,15 +7,18 @@ import shutil
 import subprocess
 import sys
 from dataclasses import fields
+from importlib.metadata import requires
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 from ros_vloc import MappingSettings, __version__
 from ros_vloc.cli.main import make_parser
 from ros_vloc.features.method import KINDS
 from ros_vloc.relocalization.result import Reason
 from tools import write_config
+from tools.arm_check import JETSON
 from tools.processes import PROGRAMS
 from tools.test_assets import ROOT
 
@@ -122,28 +125,18 @@ def test_doctor_passes_a_good_bag_and_names_a_clock_fault(small_bag, small_map, 
 
 
 def test_a_jetson_is_asked_for_nothing_that_would_shadow_jetpack():
-    from importlib.metadata import requires
-
-    from packaging.requirements import Requirement
-
-    jetson = {
-        "platform_release": "5.15.148-tegra",
-        "platform_machine": "aarch64",
-        "python_version": "3.10",
-        "extra": "tensorrt",
-    }
-    wanted = {
-        r.name
+    jetson = JETSON | {"extra": "tensorrt"}
+    wanted = [
+        r
         for r in map(Requirement, requires("ros_vloc"))
         if not r.marker or r.marker.evaluate(jetson)
-    }
-    assert "rosbags" in wanted and not wanted & {
-        "torch",
-        "tensorrt",
-        "numpy",
-        "opencv-python",
-        "opencv-python-headless",
-    }
+    ]
+    names = {r.name for r in wanted}
+    shadowing = {"torch", "tensorrt", "numpy", "opencv-python", "opencv-python-headless"}
+    assert "rosbags" in names and not names & shadowing
+    # The first releases that need more than JetPack's NumPy 1.21.
+    for name, version in (("numba", "0.58.0"), ("scipy", "1.11.0"), ("onnx", "1.18.0")):
+        assert not all(version in r.specifier for r in wanted if r.name == name)
 
 
 @pytest.mark.parametrize("how", ["colcon", "wheel", "git"])

@@ -14,8 +14,10 @@ from ros_vloc import Localizer, Map, VlocError
 from ros_vloc.features import method as methods
 from ros_vloc.features.method import KINDS, load_method
 from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.runtime import choice
 from ros_vloc.runtime.choice import choose_runtime
 from ros_vloc.runtime.export import export_onnx
+from ros_vloc.runtime.openvino_runtime import PINNABLE, fast_precisions
 from ros_vloc.runtime.parity import agreement_with_torch
 from ros_vloc.runtime.tensorrt_runtime import TensorRtRuntime, build_engine
 from ros_vloc.runtime.torch_runtime import TorchRuntime
@@ -148,6 +150,55 @@ def test_auto_says_which_and_why_and_a_named_runtime_is_never_swapped(caplog, mo
     assert "openvino (the fastest here; tensorrt: no NVIDIA driver" in caplog.text
     with pytest.raises(VlocError, match="cuda: no NVIDIA driver"):
         choose_runtime("cuda")
+
+
+def test_a_tensorrt_that_cannot_start_cuda_is_passed_over(monkeypatch, caplog):
+    def no_cuda(_logger):
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    trt = fake_tensorrt("10.3.0", device := FakeDevice())
+    trt.Builder = no_cuda
+    monkeypatch.setitem(choice._FASTEST_FIRST, "tensorrt", lambda: TensorRtRuntime(trt, device))
+    with caplog.at_level("INFO", "ros_vloc"):
+        assert choose_runtime().name != "tensorrt"
+    assert "TensorRT 10.3.0 cannot start CUDA" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("machine", "flags", "capabilities", "expected"),
+    [
+        ("x86_64", ["avx2"], ["INT8"], (["int7"], [])),
+        ("x86_64", ["avx512_vnni"], ["INT8", "BF16", "FP16"], (["int8", "int7"], ["bf16"])),
+        ("aarch64", ["asimddp"], ["INT8", "FP16"], ([], ["fp16"])),
+        ("aarch64", [], ["INT8"], ([], [])),
+    ],
+)
+def test_a_cpu_gets_only_precisions_that_it_computes_in(machine, flags, capabilities, expected):
+    assert fast_precisions(machine, flags, capabilities) == expected
+
+
+def test_any_cpu_can_be_held_to_each_precision(monkeypatch):
+    graph, errors = graph_of("field"), {}
+    (expected,) = TorchRuntime("cpu").load(graph)(graph.sample(7))
+    for precision in PINNABLE:
+        monkeypatch.setenv("VLOC_CPU_PRECISION", precision)
+        (cells,) = choose_runtime("cpu").load(graph)(graph.sample(7))
+        errors[precision] = np.abs(cells - expected).mean()
+    assert 100 * errors["fp32"] < errors["int8"] < errors["int7"] < 0.02
+    monkeypatch.setenv("VLOC_CPU_PRECISION", "int4")
+    with pytest.raises(VlocError, match="one of fp32, int8, int7"):
+        choose_runtime("cpu")
+
+
+def test_a_failed_compile_falls_back_to_fp32(empty_cache, monkeypatch, caplog):
+    def export(graph, precision, fixed_shapes):
+        return export_onnx(graph, precision, fixed_shapes) if precision == "fp32" else b"no model"
+
+    monkeypatch.delenv("VLOC_CPU_PRECISION", raising=False)
+    monkeypatch.setattr("ros_vloc.runtime.export.export_onnx", export)
+    monkeypatch.setattr(f"{fast_precisions.__module__}.fast_precisions", lambda *_: (["int7"], []))
+    assert_as_torch(load_method("superpoint", "cpu").extract(PICTURE))
+    assert "ENGINE FAILURE" in caplog.text and "7-bit weights" in caplog.text
 
 
 def test_after_prepare_a_fix_needs_neither_torch_nor_ros_and_tells_no_one(

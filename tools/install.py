@@ -37,6 +37,7 @@ ROS_WHEELS = {
         "ament-package": "0.16.4",
         "ament-cmake-include-directories": "2.5.4",
         "ament-cmake-ros": "0.12.0",
+        **{f"ament-cmake-{name}": "2.5.4" for name in ("gmock", "gtest", "pytest")},
         "python-cmake-module": "0.11.1",
     },
 }

@@ -207,6 +207,8 @@ def _through_sphere(across: np.ndarray, z: np.ndarray | float, xi: float) -> np.
 
 def _tilt_homography(about_x: float, about_y: float) -> np.ndarray:
     """OpenCV's: turn the sensor, then project along the axis."""
-    turn = cv2.Rodrigues(np.array([0, -about_y, 0]))[0] @ cv2.Rodrigues(np.array([-about_x, 0, 0]))[0]
+    turn = (
+        cv2.Rodrigues(np.array([0, -about_y, 0]))[0] @ cv2.Rodrigues(np.array([-about_x, 0, 0]))[0]
+    )
     x, y, z = turn[:, 2]
     return np.asarray(np.array([[z, 0, -x], [0, z, -y], [0, 0, 1]]) @ turn)
