@@ -127,7 +127,9 @@ def check_source(path: Path, request: Request) -> Iterator[Finding]:
     if source.request.wants_poses:
         covered = posed >= 0.9 * len(stamps)
         remedy = (
-            "" if covered else "; put the camera and the poses on one clock, or set --time-offset"
+            ""
+            if covered
+            else "; unless a cause is named below, put the camera and the poses on one clock, or set --time-offset"
         )
         yield Finding(
             "ok" if covered else "FAULT", f"{posed} of {len(stamps)} images have a pose{remedy}"

@@ -15,10 +15,12 @@ from ros_vloc.nodes.inputs import Inputs
 from ros_vloc.nodes.run import find_log_folder
 from ros_vloc.sources.camera_input import CameraInput
 from ros_vloc.sources.messages import without_transport
-from ros_vloc.sources.source import Request
+from ros_vloc.sources.source import Faults, Request
 from ros_vloc.sources.video import VIDEO_TYPES
 
 LISTEN_SECONDS = 4.0
+#: How long it listens while a camera publishes, but nothing usable has come.
+PATIENT_SECONDS = 12.0
 
 
 def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
@@ -36,6 +38,8 @@ def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
                     inputs.synchroniser.assemble(arrival, patient=False)().odom_from_base
                     is not None
                 )
+                if len(usable) == 1:  # until now, the other topics were still being found
+                    inputs.synchroniser.faults = Faults()
         except VlocError as error:
             inputs.synchroniser.faults.add(error)
 
@@ -57,12 +61,14 @@ def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
             SingleThreadedExecutor(context=context),
         )
         executor.add_node(node)
-        end = time.monotonic() + LISTEN_SECONDS
-        while time.monotonic() < end:
+        start = time.monotonic()
+        while (listened := time.monotonic() - start) < LISTEN_SECONDS or (
+            not usable and listened < PATIENT_SECONDS and node.count_publishers(image)
+        ):
             executor.spin_once(timeout_sec=0.1)
         yield from (Finding("FAULT", problem) for problem in inputs.problems())
         if usable:
-            yield Finding("ok", f"{len(usable)} usable images in {LISTEN_SECONDS:.0f} s")
+            yield Finding("ok", f"{len(usable)} usable images in {listened:.0f} s")
             link = f"{request.frames.odom_frame} -> {request.frames.base_frame}"
             if not any(usable):
                 yield Finding(

@@ -134,7 +134,8 @@ class Synchroniser:
             except NotOpticalError as error:
                 if self._needs_mount:
                     raise
-                self.faults.add(error)
+                if not self._wants_poses:  # or else it is counted below
+                    self.faults.add(error)
         if self._wants_poses:
             map_from_camera = self._optional(
                 partial(self._given_pose, source, stamp, patient), patient
