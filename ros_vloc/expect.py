@@ -28,4 +28,4 @@ def or_default(name: str, value: T | None, kind: type[T]) -> T:
 def as_path(name: str, value: str | Path) -> Path:
     if not isinstance(value, (str, os.PathLike)) or not str(value) or "\0" in str(value):
         raise VlocError(f"{name} must be a path, not {value!r:.60}")
-    return Path(os.path.expanduser(value))
+    return Path(value).expanduser()

@@ -1,6 +1,9 @@
 """A map's life: extending, merging, trimming, moving and exporting."""
 
+import errno
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,8 +14,10 @@ import numpy as np
 import pycolmap
 import pytest
 
-from ros_vloc import Fix, Map, Request, open_source
+from ros_vloc import Fix, Map, MapBuilder, Request, VlocError, open_source
+from ros_vloc.mapping import placements
 from ros_vloc.sources.pose_lists import read_poses, tum_line
+from ros_vloc.store.uncertainty import keyframe_covariances
 from support import assert_close, random_pose
 from support.folders import write_tum
 from tools import scenes
@@ -40,6 +45,18 @@ def assert_localises(path, frame, move=None, metres=0.02):
     )
 
 
+def assert_same_map(one, other):
+    assert (len(one), one.landmark_count) == (len(other), other.landmark_count)
+    np.testing.assert_allclose(one.positions, other.positions, atol=1e-12)
+    np.testing.assert_array_equal(one.lookalikes, other.lookalikes)
+    np.testing.assert_allclose(keyframe_covariances(one), keyframe_covariances(other), atol=1e-9)
+    for index in range(len(one)):
+        np.testing.assert_array_equal(one.landmark_ids(index), other.landmark_ids(index))
+    mine, theirs = (map_.landmarks(np.arange(one.landmark_count)) for map_ in (one, other))
+    np.testing.assert_array_equal(mine.points, theirs.points)
+    np.testing.assert_allclose(mine.descriptors, theirs.descriptors, atol=1e-3)
+
+
 def test_extending_needs_no_poses_grows_into_new_views_and_can_be_undone(
     room, small_map, tmp_path, vloc
 ):
@@ -56,8 +73,68 @@ def test_extending_needs_no_poses_grows_into_new_views_and_can_be_undone(
     }
 
     vloc("remove", small_map, "--recording", "tuesday", "-o", tmp_path / "undone.db")
-    assert len(Map(tmp_path / "undone.db")) == 12 and len(Map(small_map)) > 27
+    assert len(Map(small_map)) > 27
+    assert_same_map(Map(tmp_path / "undone.db"), before)
     assert_localises(tmp_path / "undone.db", stretch(room, [4.5])[0])
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_extending_is_not_misled_by_a_cabinet_that_has_moved(cabinet, tmp_path, vloc, stopped):
+    path, frames = shutil.copy(cabinet[0], tmp_path), cabinet[1]
+    with MapBuilder(path, "later", extend=path) as builder:
+        for frame in frames:
+            builder.add(frame)
+        if not stopped:
+            builder.finish()
+    if stopped:
+        vloc("finish", path)
+    truth, map_ = {frame.stamp: frame.map_from_camera for frame in frames}, Map(path)
+    added = [index for index, keyframe in enumerate(map_) if keyframe.recording == "later"]
+    assert len(added) >= 4
+    for index in added:
+        assert_close(map_.pose(index), truth[map_[index].stamp], 0.1, 2)
+
+
+@pytest.fixture(scope="module")
+def cabinet(tmp_path_factory):
+    """A map, and a later drive up to a cabinet that has moved, until it shows nothing else."""
+    walls, box = scenes.room()[:6], scenes.box((2.6, -1.4, 0), (3.2, 0.6, 2), seed=99)
+    mapped = [scenes.on_floor(x, y, 0) for x in (-0.5, 1.0) for y in np.linspace(-1, 1, 5)]
+    path = tmp_path_factory.mktemp("cabinet") / "map.db"
+    map_frames(scenes.film(Renderer(walls + box), mapped, camera=SMALL), path, "sift")
+    driven = [scenes.on_floor(x, 2.1 - 1.4 * x, 0) for x in np.linspace(0.2, 1.2, 8)]
+    driven += [scenes.on_floor(1.2, y, 0) for y in (0.25, 0.1, -0.05)]
+    later = list(scenes.film(Renderer(walls + scenes.shifted(box, 0, 0.9)), driven, camera=SMALL))
+    # The case has teeth only while single fixes are misled.
+    fix = localizer_of(path).cold(later[-3])
+    assert fix.map_from_camera.distance_to(later[-3].map_from_camera)[0] > 0.8
+    return path, later
+
+
+def test_odometry_judges_placements_whose_images_share_nothing(small_map):
+    map_ = Map(small_map)
+    keyframes = map_[0], map_[11]
+    for slip, fits in ((0.05, True), (0.9, False)):
+        poses = map_.pose(0), scenes.on_floor(slip, 0, 0) @ map_.pose(11)
+        placed = [
+            placements.Placement(pose, map_.pose(index), np.empty(0, int), np.empty((0, 3)), ())
+            for pose, index in zip(poses, (0, 11), strict=True)
+        ]
+        assert placements.agree(keyframes, placed, 0.8) is fits
+
+
+def test_a_full_disk_while_growing_is_reported(room, small_map, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = small_map.read_bytes()
+    with MapBuilder(small_map, extend=small_map) as builder:
+        for frame in stretch(room, [9, 10, 11, 35]):
+            builder.add(frame)
+        monkeypatch.setattr(os, "fsync", full)
+        with pytest.raises(VlocError, match=r"partial\.db: No space"):
+            builder.finish()
+    assert small_map.read_bytes() == before
 
 
 def test_a_recording_of_another_place_extends_nothing(small_map, tmp_path, vloc):
@@ -85,6 +162,8 @@ def test_maps_that_overlap_merge_whatever_their_frames_and_others_are_refused(
     vloc("merge", small_map, tmp_path / "near.db", "-o", tmp_path / "merged.db")
     for frame in stretch(room, [1.5, 22.5], 0.05):
         assert_localises(tmp_path / "merged.db", frame, metres=0.03)
+    vloc("remove", tmp_path / "merged.db", "--recording", "recording-2", "--in-place")
+    assert_same_map(Map(tmp_path / "merged.db"), Map(small_map))
 
 
 def test_a_region_goes_with_all_that_shows_it(small_map, tmp_path, vloc):
@@ -112,7 +191,22 @@ def test_landmarks_that_are_no_longer_seen_go(tmp_path, vloc):
         return np.array([on_crate.sum(), (~on_crate).sum()])
 
     crate_left, rest_left = counts("new.db") / counts("map.db")
-    assert crate_left < 0.3 and rest_left > 0.8
+    assert crate_left < 0.3 and rest_left > 0.98
+
+
+def test_an_unchanged_room_keeps_its_landmarks(room, small_map, tmp_path, vloc):
+    today = write_tum(tmp_path / "today", stretch(room, np.arange(0.3, 12, 0.7), 0.1))
+    vloc("remove", small_map, "--unseen-in", today, "-o", tmp_path / "new.db")
+    assert Map(tmp_path / "new.db").landmark_count > 0.99 * Map(small_map).landmark_count
+
+
+def test_a_dry_run_says_what_would_go_and_writes_nothing(small_map, vloc):
+    before, box = small_map.read_bytes(), ("--region", 9, 9, 9, 2.5, -9, -9)
+    foretold = vloc("remove", small_map, *box, "--in-place", "--dry-run")
+    assert small_map.read_bytes() == before and [*small_map.parent.iterdir()] == [small_map]
+    assert "--in-place" in vloc("remove", small_map, *box, status=1)
+    done = vloc("remove", small_map, *box, "--in-place")
+    assert done == foretold.replace("would remove", "removed")
 
 
 @pytest.mark.parametrize("how", ["--pose", "--trajectory", "--points"])
@@ -151,18 +245,23 @@ def test_an_edit_in_place_must_be_asked_for_and_does_not_harm_a_reader(small_map
     assert_localises(small_map, small_lap[9], scenes.on_floor(9, 0, 0))
 
 
-def test_an_edit_that_is_killed_changes_nothing(small_map, vloc):
-    before = small_map.read_bytes()
+@pytest.mark.parametrize("command", ["transform", "merge"])
+def test_an_edit_that_is_killed_changes_nothing(small_map, vloc, command):
+    before, merged = small_map.read_bytes(), small_map.with_name("merged.db")
     program = (
         "import os, ros_vloc.store.writer as writer, ros_vloc.cli.main as cli\n"
         "writer._blobs = lambda _: os.kill(os.getpid(), 9)\n"
         "cli.main()"
     )
-    arguments = ["transform", str(small_map), "--pose", "9", "0", "0", "--in-place"]
+    rest = {
+        "transform": ["--pose", "9", "0", "0", "--in-place"],
+        "merge": [small_map, "-o", merged],
+    }
+    arguments = [command, small_map, *rest[command]]
     assert subprocess.run([sys.executable, "-c", program, *arguments]).returncode == -signal.SIGKILL
-    assert small_map.read_bytes() == before
+    assert small_map.read_bytes() == before and not merged.exists()
     vloc(*arguments)
-    assert [*small_map.parent.iterdir()] == [small_map]
+    assert {*small_map.parent.iterdir()} <= {small_map, merged}
 
 
 def test_ply_and_tum(small_map, small_lap, tmp_path, vloc):

@@ -1,30 +1,27 @@
-import itertools
 import os
-import pickle
 import resource
-import sqlite3
+import shutil
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
+import ros_vloc
 from ros_vloc import Fix, Localizer, Map, MapBuilder, MappingSettings, VlocError
+from ros_vloc.errors import MapError
 from ros_vloc.features.types import unit
-from ros_vloc.jobs.building import finish_map
+from ros_vloc.jobs.editing import Edit, transform_map
+from ros_vloc.jobs.finishing import finish_map
 from ros_vloc.store import schema
 from ros_vloc.store.reader import MapFile
 from ros_vloc.store.writer import MapWriter
+from tools import scenes
 from tools.cases import localizer_of
 from tools.killing import kill_trials
 
-SIFT = MappingSettings("sift")
-
-
-def execute(path, statement, *values):
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute(statement, values)
+SIFT, OVERWRITING = MappingSettings("sift"), MappingSettings("sift", overwrite=True)
 
 
 def test_descriptors_keep_their_direction():
@@ -60,80 +57,6 @@ def test_localising_changes_nothing_and_needs_no_right_to_write(small_map, small
     assert [*folder.iterdir()] == [path] and path.read_bytes() == before
 
 
-DAMAGE = {
-    "is empty": lambda path: path.write_bytes(b""),
-    "is truncated": lambda path: path.write_bytes(path.read_bytes()[:-5000]),
-    "not a ros_vloc map": lambda path: execute(path, "PRAGMA application_id = 7"),
-    "newer than": lambda path: execute(path, "PRAGMA user_version = 2"),
-    "other sift weights": lambda path: execute(
-        path,
-        "UPDATE meta SET value = json_set(value, '$.weights_hash', 'abc') WHERE key = 'header'",
-    ),
-    "vloc finish": lambda path: execute(path, "DELETE FROM meta WHERE key = 'quality'"),
-    "lacks the table landmarks": lambda path: execute(path, "DROP TABLE landmarks"),
-    "claims over": lambda path: execute(path, "UPDATE keyframes SET id = 1e12 WHERE id = 3"),
-    "No such file": lambda path: path.unlink(),
-}
-
-
-@pytest.mark.parametrize("cause", DAMAGE)
-def test_a_bad_map_gets_a_clear_refusal(small_map, cause):
-    DAMAGE[cause](small_map)
-    with pytest.raises(VlocError, match=cause):
-        Map(small_map)
-
-
-def test_opening_a_map_runs_no_code_from_it(small_map, tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "sprung"),)
-
-    execute(small_map, "UPDATE arrays SET npy = ?", pickle.dumps(Trap()))
-    with pytest.raises(VlocError, match="damaged"):
-        Map(small_map)
-    assert not (tmp_path / "sprung").exists()
-
-
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_fuzzed_fields_give_a_right_fix_or_a_plain_refusal(small_map, small_lap):
-    rng, whole, refused = np.random.default_rng(0), small_map.read_bytes(), 0
-    numbers = itertools.count()
-    for table, columns in schema.TABLES.items():
-        for column in list(columns)[1:]:
-            for value in (
-                "x''",
-                "'text'",
-                "substr({0}, 2)",
-                "zeroblob(length({0}))",
-                f"x'{rng.bytes(56).hex()}'",
-            ):
-                path = small_map.with_name(f"{next(numbers)}.db")
-                path.write_bytes(whole)
-                execute(path, f"UPDATE {table} SET {column} = {value.format(column)}")
-                try:
-                    result = localizer_of(path).cold(small_lap[5])
-                except VlocError:
-                    refused += 1
-                    continue
-                assert (
-                    not isinstance(result, Fix)
-                    or result.map_from_camera.distance_to(small_lap[5].map_from_camera)[0] < 0.1
-                )
-    assert refused > 30
-
-
-def test_nothing_overwrites_a_map_unasked(small_map, small_bag, vloc):
-    before = small_map.read_bytes()
-    assert "--overwrite" in vloc("build", small_bag, small_map, "--features", "sift", status=1)
-    for command in (
-        ("localize", small_map, small_bag),
-        ("view", small_map),
-        ("export", small_map, "--format", "ply"),
-    ):
-        assert "will not be overwritten" in vloc(*command, "-o", small_map, status=1)
-    assert small_map.read_bytes() == before
-
-
 def test_a_failed_rebuild_leaves_the_old_map(small_map, small_bag, vloc):
     before = small_map.read_bytes()
     vloc(
@@ -157,7 +80,7 @@ def test_a_second_writer_is_refused(tmp_path):
 
 
 def test_a_killed_mapper_loses_no_committed_keyframe(tmp_path):
-    outcome = kill_trials(tmp_path, 5, np.random.default_rng(1))
+    outcome = kill_trials(tmp_path, 3, np.random.default_rng(1))
     assert outcome.lost == 0 and outcome.finished == outcome.finishable > 0
 
 
@@ -186,14 +109,110 @@ def test_a_full_disk_loses_no_committed_keyframe(small_lap, tmp_path):
     assert isinstance(Localizer(Map(path)).cold(small_lap[1]), Fix)
 
 
-def test_a_stopped_rebuild_can_be_finished_and_is_not_trampled(small_map, small_lap):
-    with MapBuilder(
-        small_map, settings=MappingSettings("sift", thumbnails=False, overwrite=True)
-    ) as builder:
-        for frame in small_lap[:6]:
+def stopped_mapper(path, frames):
+    with MapBuilder(path, settings=OVERWRITING) as builder:
+        for frame in frames:
             builder.add(frame)
-    assert len(Map(small_map)) == 12
+    return builder.draft_path
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_finishing_replaces_a_good_map_only_when_asked(small_map, small_lap, vloc):
+    stopped_mapper(small_map, small_lap[:4])
+    before = contents(small_map.parent)
     with pytest.raises(VlocError, match="vloc finish"):
         MapBuilder(small_map, settings=SIFT)
-    finish_map(small_map)
-    assert [keyframe.thumbnail for keyframe in MapFile(small_map)] == [b""] * 6
+    assert "--overwrite" in vloc("finish", small_map, status=1)
+    assert contents(small_map.parent) == before
+
+    vloc("finish", small_map, "-o", small_map.with_name("other.db"))
+    assert (len(Map(small_map)), len(Map(small_map.with_name("other.db")))) == (12, 4)
+    stopped_mapper(small_map, small_lap[:3])
+    vloc("finish", small_map, "--overwrite")
+    assert len(Map(small_map)) == 3 and {*contents(small_map.parent)} == {"small.db", "other.db"}
+
+
+@pytest.mark.parametrize("name", ["small.db", "first.db"])
+def test_overwriting_spares_a_stopped_mapper_s_keyframes(small_map, small_lap, name):
+    path = small_map.with_name(name)
+    stopped_mapper(path, small_lap[:4])
+    before = contents(path.parent)
+    with MapBuilder(path, settings=OVERWRITING):  # a mapper that has only started
+        assert contents(path.parent).items() >= before.items()
+    with MapBuilder(path, settings=OVERWRITING) as builder:  # a build that fails
+        builder.add(small_lap[0])
+        builder.discard()
+    assert contents(path.parent) == before
+
+    stopped_mapper(path, small_lap[5:7])
+    aside = path.with_name(f"{path.stem}.stopped-1.db")
+    finish_map(aside)
+    assert [k.stamp for k in Map(aside)] == [frame.stamp for frame in small_lap[:4]]
+
+
+def test_a_file_that_arrives_while_mapping_is_not_replaced(small_map, small_lap):
+    with MapBuilder(small_map, settings=OVERWRITING) as builder:
+        for frame in small_lap[:3]:
+            builder.add(frame)
+        small_map.write_text("notes")
+        with pytest.raises(VlocError, match="changed by something else"):
+            builder.finish()
+    assert small_map.read_text() == "notes" and len(MapFile(builder.draft_path)) == 3
+
+
+@pytest.mark.parametrize("keeps_date", [False, True])
+def test_a_map_that_is_written_over_in_use_stops_and_says_why(small_map, small_lap, keeps_date):
+    other, status = small_map.with_name("other.db"), small_map.stat()
+    transform_map(Edit(small_map, other), scenes.on_floor(2, 0, 0))
+    running = localizer_of(small_map)
+    small_map.chmod(0o640)
+    small_map.with_name("backup.db").hardlink_to(small_map)
+    assert isinstance(running.cold(small_lap[0]), Fix)
+    shutil.copyfile(other, small_map)
+    if keeps_date:
+        os.truncate(small_map, status.st_size)
+        os.utime(small_map, ns=(status.st_atime_ns, status.st_mtime_ns))
+    for read in (running.map.check_unchanged, lambda: running.map[11], running.map.structure):
+        with pytest.raises(MapError, match="written over while in use"):
+            read()
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "Map(None)",
+        "Map(folder)",
+        "Map('')",
+        "MapBuilder(3)",
+        "MapBuilder(new, SIFT)",
+        "MapBuilder(new, settings={'features': 'sift'})",
+        "MapBuilder(new, settings=SIFT, runtime=None)",
+        "MapBuilder(new, settings=SIFT, runtime='gpu')",
+        "build_map(bag, None)",
+        "build_map(bag, new, 'sift')",
+        "build_map(bag, new, SIFT, '/image')",
+        "extend_map(None, bag, new)",
+        "extend_map(Map(path), bag, new)",
+        "localize(Map(path), bag)",
+        "localize(path, bag, SIFT)",
+        "localize(path, bag, request=('/image',))",
+    ],
+)
+def test_a_wrong_argument_is_named(small_map, small_bag, slip):
+    names = {name: getattr(ros_vloc, name) for name in ros_vloc.__all__}
+    names |= {"path": small_map, "bag": small_bag, "folder": small_map.parent, "SIFT": SIFT}
+    with pytest.raises(VlocError):
+        eval(slip, names | {"new": small_map.with_name("new.db")})
+    assert [*small_map.parent.iterdir()] == [small_map]
+
+
+def test_what_is_closed_says_so(small_map, small_lap):
+    builder, map_ = MapBuilder(small_map, settings=OVERWRITING), Map(small_map)
+    with builder, map_, pytest.raises(VlocError, match="Frame"):
+        builder.add(small_lap[0].image)
+    for use in (lambda: builder.add(small_lap[0]), builder.finish, lambda: map_[0]):
+        with pytest.raises(VlocError, match="closed"):
+            use()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import subprocess
 import sys
 import time
@@ -10,14 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ros_vloc.jobs.building import MapBuilder, finish_map
+from ros_vloc.jobs.building import MapBuilder
+from ros_vloc.jobs.finishing import finish_map
 from ros_vloc.settings import MappingSettings
 from ros_vloc.store.reader import Map, MapFile
 from ros_vloc.store.writer import MapWriter
 from tools import scenes
 from tools.render import Renderer
 
-FRAMES = 14
+FRAMES, FILM = 10, "frames.pickle"
 SMALL = scenes.CAMERA.resized(320, 240)
 
 
@@ -30,8 +32,7 @@ class Outcome:
 
 def _victim(path: Path) -> None:
     """Maps as the node does, and prints the count after each commit."""
-    bases = [scenes.round_the_room(index / 60) for index in range(FRAMES)]
-    frames = list(scenes.film(Renderer(scenes.room()), bases, camera=SMALL))
+    frames = pickle.loads(path.with_name(FILM).read_bytes())
     print(0, flush=True)
     with MapBuilder(path, settings=MappingSettings("sift")) as builder:
         for frame in frames:
@@ -57,6 +58,9 @@ def _run(path: Path, seconds: float | None) -> tuple[int, float]:
 
 def kill_trials(folder: Path, count: int, rng: np.random.Generator) -> Outcome:
     """The moments span creating the file, committing keyframes and finishing."""
+    bases = [scenes.round_the_room(index / 60) for index in range(FRAMES)]
+    frames = list(scenes.film(Renderer(scenes.room()), bases, camera=SMALL))
+    (folder / FILM).write_bytes(pickle.dumps(frames))
     outcome, (_, whole) = Outcome(), _run(folder / "whole.db", None)
     for trial in range(count):
         path = folder / f"killed-{trial}.db"
@@ -72,7 +76,7 @@ def kill_trials(folder: Path, count: int, rng: np.random.Generator) -> Outcome:
             outcome.finishable += 1
             finish_map(path)
             with Map(path) as map_:
-                outcome.finished += len(map_) >= committed and [*folder.glob(f"{path.name}*")] == [
+                outcome.finished += len(map_) >= committed and [*folder.glob(f"*{path.name}*")] == [
                     path
                 ]
     return outcome

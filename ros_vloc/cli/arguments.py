@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ros_vloc.errors import VlocError
+from ros_vloc.output import same_file
 from ros_vloc.settings import CameraSettings, FrameSettings, Settings
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
 SOURCE_HELP = "a ROS 2 or ROS 1 bag, a TUM or EuRoC folder, or a COLMAP model"
+#: The help leads with these, since `--images` alone reads as the plural of `--image`.
+CLEARER_NAMES = {"images": "rectification"}
 
 
 def path(text: str) -> Path:
@@ -68,8 +71,14 @@ def add_settings(
                 f" Default: {field.default}." if field.default else "",
             )
             kind = str.lower if choices else type(field.default)
+            names = [f"--{name}" for name in (CLEARER_NAMES.get(option), option) if name]
             parser.add_argument(
-                f"--{option}", type=kind, default=field.default, choices=choices, help=text + shown
+                *names,
+                dest=field.name,
+                type=kind,
+                default=field.default,
+                choices=choices,
+                help=text + shown,
             )
 
 
@@ -87,11 +96,13 @@ def add_source_options(parser: argparse.ArgumentParser, poses: str = "") -> None
     """`poses` says what the recording's poses are for, if the command reads them."""
     group = parser.add_argument_group("reading the source")
     group.add_argument(
+        "--image-topic",
         "--image",
+        dest="image",
         action="append",
         default=[],
         metavar="TOPIC",
-        help="The image topic, or EuRoC's cam0 or cam1. Repeat it for several cameras.",
+        help="Which camera to read: its image topic, or EuRoC's cam0 or cam1. Repeat it for several.",
     )
     group.add_argument("--camera-info", default="", metavar="TOPIC", help="The CameraInfo topic.")
     group.add_argument(
@@ -131,11 +142,13 @@ def add_edit_target(parser: argparse.ArgumentParser, required: bool = True) -> N
     target = parser.add_mutually_exclusive_group(required=required)
     target.add_argument("-o", "--output", type=path, help="The new map.")
     target.add_argument("--in-place", action="store_true", help="Replace MAP itself.")
-    parser.add_argument("--overwrite", action="store_true", help="Replace an existing output.")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="Let the output replace another map."
+    )
 
 
 def edit_target(options: argparse.Namespace) -> Path:
-    if options.output and options.output.resolve() == options.map.resolve():
+    if options.output and same_file(options.output, options.map):
         raise VlocError("the output is the map itself; say --in-place if that is meant")
     target: Path = options.output or options.map
     return target

@@ -15,6 +15,7 @@ from ros_vloc.cli.arguments import (
     request_from,
     settings_from,
 )
+from ros_vloc.output import Output, check_output
 from ros_vloc.settings import EvaluationSettings, LocalizationSettings, RuntimeSettings
 
 
@@ -65,7 +66,13 @@ def evaluate(options: Namespace) -> int:
     """Replay a recording cold and tracking, and report how well it went."""
     from ros_vloc.evaluation.figures import broken_limits, summarise
     from ros_vloc.jobs.evaluating import evaluate_source
+    from ros_vloc.jobs.files import files_read
 
+    inputs = [options.map, *files_read(options.source, request_from(options))]
+    modes = ("cold", "tracking") if options.mode == "both" else (options.mode,)
+    outputs = {"evaluation.json": Output.EVALUATION, "report.html": Output.REPORT}
+    for name, kind in (outputs | {f"poses-{m}.txt": Output.TRAJECTORY for m in modes}).items():
+        check_output(options.output / name, kind, inputs)
     settings, localization = (
         settings_from(options, EvaluationSettings),
         settings_from(options, LocalizationSettings),

@@ -17,10 +17,24 @@ from ros_vloc.cli.arguments import (
     settings_from,
 )
 from ros_vloc.errors import VlocError
+from ros_vloc.output import Output, check_output
 from ros_vloc.settings import MappingSettings, RuntimeSettings
 
 if TYPE_CHECKING:
     from ros_vloc.jobs.editing import Edit
+
+#: Of the facts that `vloc info` prints.
+UNITS = {
+    "megabytes": "MB",
+    "recordings": "keyframes",
+    "lowest_position": "m",
+    "highest_position": "m",
+    "pixel_sigma": "px",
+    "position_sigma": "m",
+    "degrees_sigma": "degrees",
+    "median_shift": "m",
+    "largest_shift": "m",
+}
 
 
 def register(commands: Any) -> None:
@@ -28,7 +42,12 @@ def register(commands: Any) -> None:
     add_settings(parser, MappingSettings, RuntimeSettings)
     arguments.add_source_options(parser, poses="Where the camera's poses come from")
 
-    command(commands, "finish", finish, "map")
+    parser = command(commands, "finish", finish, "map")
+    parser.add_argument("-o", "--output", type=path, help="The new map, if not MAP.")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="Let the new map replace a finished one."
+    )
+
     command(commands, "info", info, "map").add_argument(
         "--json", action="store_true", help="Print JSON."
     )
@@ -46,7 +65,10 @@ def register(commands: Any) -> None:
     add_settings(parser, RuntimeSettings)
 
     parser = command(commands, "remove", remove, "map")
-    arguments.add_edit_target(parser)
+    arguments.add_edit_target(parser, required=False)
+    parser.add_argument(
+        "-n", "--dry-run", action="store_true", help="Say what would go, and write nothing."
+    )
     parser.add_argument(
         "--recording",
         action="append",
@@ -135,23 +157,26 @@ def build(options: Namespace) -> None:
 
 def finish(options: Namespace) -> None:
     """Finish a map whose mapper was stopped before it could."""
-    from ros_vloc.jobs.building import finish_map
+    from ros_vloc.jobs.finishing import finish_map
 
-    print(finish_map(options.map, progress_bar))
+    print(finish_map(options.map, progress_bar, options.output, options.overwrite))
 
 
 def info(options: Namespace) -> None:
     """Say what a map holds."""
     from ros_vloc.evaluation.overview import describe_map
+    from ros_vloc.store.reader import Map
 
     facts = describe_map(options.map)
+    if facts["finished"]:
+        with Map(options.map) as map_:
+            map_.check_whole()
     if options.json:
         print(json.dumps(facts, indent=2))
         return
     for key, value in facts.items():
-        print(
-            f"{key.replace('_', ' ') + ':':20}{json.dumps(value, ensure_ascii=False).strip(chr(34))}"
-        )
+        text = json.dumps(value, ensure_ascii=False).strip('"')
+        print(f"{key.replace('_', ' ') + ':':20}{text} {UNITS.get(key, '')}".rstrip())
 
 
 def view(options: Namespace) -> None:
@@ -159,6 +184,7 @@ def view(options: Namespace) -> None:
     from ros_vloc.evaluation.overview import write_view
 
     output = options.output or path(options.map.with_suffix(".html").name)
+    check_output(output, Output.MAP_VIEW, [options.map])
     write_view(options.map, output)
     print(output)
 
@@ -190,17 +216,19 @@ def merge(options: Namespace) -> None:
 
 def remove(options: Namespace) -> None:
     """Take a recording, a region, or landmarks that are no longer seen out of a map."""
-    from ros_vloc.jobs.editing import remove_from_map
+    from ros_vloc.jobs.editing import Removal, preview_removal, remove_from_map
     from ros_vloc.sources.open import open_source
 
     if not (options.recording or options.region or options.unseen_in):
         raise VlocError("say what to remove: --recording, --region or --unseen-in")
+    if not (options.output or options.in_place or options.dry_run):
+        raise VlocError("say where the result goes: -o, --in-place or --dry-run")
     recent = open_source(options.unseen_in, request_from(options)) if options.unseen_in else None
-    print(
-        remove_from_map(
-            _edit(options), options.recording, options.region, recent, options.runtime, progress_bar
-        )
-    )
+    removal = Removal(options.recording, options.region, recent)
+    if options.dry_run:
+        print(preview_removal(options.map, removal, options.runtime, progress_bar))
+    else:
+        print(remove_from_map(_edit(options), removal, options.runtime, progress_bar))
 
 
 def transform(options: Namespace) -> None:

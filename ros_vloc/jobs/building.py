@@ -4,22 +4,27 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from ros_vloc.errors import VlocError
+from ros_vloc.expect import as_path, expect, or_default
 from ros_vloc.features.method import Method, load_method
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.jobs.files import files_read
+from ros_vloc.mapping.editing import Edited, grafted
 from ros_vloc.mapping.extension import Extension, settled_keyframes
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.picker import Verdict
 from ros_vloc.mapping.reconstruction import reconstruct
+from ros_vloc.output import Output, check_output
 from ros_vloc.progress import Progress, silent
-from ros_vloc.settings import MappingSettings
+from ros_vloc.settings import MappingSettings, RuntimeSettings
 from ros_vloc.sources.open import open_source
 from ros_vloc.sources.source import Request, Source
 from ros_vloc.store.reader import Map, MapFile
-from ros_vloc.store.records import Header
+from ros_vloc.store.records import Header, Keyframe, Structure
 from ros_vloc.store.trained import trained_parts
 from ros_vloc.store.writer import MapWriter
 
@@ -38,18 +43,19 @@ class MapBuilder:
         extend: str | Path | None = None,
     ) -> None:
         """`extend` names a map to start from, which may be `path` itself. Frames then need no poses."""
-        settings = settings or MappingSettings()
-        self._writer = MapWriter(path)
-        self.path = self._writer.path
+        settings = or_default("settings", settings, MappingSettings)
+        expect("recording", recording, str)
         #: Why frames were passed over.
         self.skipped: Counter[Verdict] = Counter()
-        try:
-            base = Map(extend) if extend else None
-            in_place = base is not None and base.path.resolve() == self.path
-            if not settings.overwrite:
-                self._writer.refuse_existing(draft_only=in_place)
-            features = base.kind.name if base else settings.features
-            method = load_method(features, runtime) if isinstance(runtime, str) else runtime
+        with ExitStack() as opened:
+            self._writer = opened.enter_context(MapWriter(path))
+            self.path = self._writer.path
+            base = None if extend is None else opened.enter_context(Map(extend))
+            self._writer.claim(settings.overwrite, base.path if base else None)
+            method = runtime
+            if not isinstance(method, Method):
+                features = base.kind.name if base else settings.features
+                method = load_method(features, RuntimeSettings(method).runtime)
             self._extension = Extension(base, method) if base else None
             name = unused_name(recording, base.recordings() if base else {})
             self._maker = KeyframeMaker(method, settings, name, needs_poses=base is None)
@@ -57,9 +63,7 @@ class MapBuilder:
                 base.header if base else Header(method.kind.name, method.kind.weights_hash, "map")
             )
             self._writer.start(header, settled_keyframes(base) if base else ())
-        except BaseException:
-            self._writer.close()
-            raise
+            self._opened = opened.pop_all()
         self._inherited = self._writer.keyframes
 
     def __enter__(self) -> MapBuilder:
@@ -78,25 +82,32 @@ class MapBuilder:
         return self._writer.draft_path
 
     def add(self, frame: Frame) -> None:
+        expect("frame", frame, Frame)
+        self._check_open()
         made = self._maker.make(frame)
         if isinstance(made, Verdict):
             self.skipped[made] += 1
-        elif placed := self._extension.map_(made) if self._extension else made:
-            self._writer.add(placed)
+        elif self._extension is None:
+            self._commit(made)
+        else:
+            self._extension.add(made, frame.odom_from_camera, self._commit)
 
     def finish(self, progress: Progress = silent, frame: str = "") -> str:
         """Make the landmarks, and say what the map holds. If that fails, the keyframes are kept."""
-        if self._extension:
-            for keyframe in self._extension.grow(progress):
-                self._writer.add(keyframe)
-            if not self.keyframes:
-                raise VlocError("no frame of the recording could be placed in the map")
-            warn_of_untraining(self._extension.base)
-            if self._extension.unplaced:
-                log.warning(
-                    "%d keyframes could not be placed, and are left out", self._extension.unplaced
-                )
-        return _finish(self._writer, progress, "" if self._extension else frame)
+        expect("frame", frame, str)
+        self._check_open()
+        base = self._extension.base if self._extension is not None else None
+        with MapFile(self.draft_path) as draft:
+            if self._extension is None:
+                header = replace(draft.header, frame=frame or draft.header.frame)
+                keyframes, structure = solved_draft(draft, progress)
+            else:
+                header = draft.header
+                keyframes, structure = extended_map(self._extension, draft, progress)
+            self._writer.finish(header, keyframes, structure)
+        if base:
+            warn_of_untraining(base)
+        return describe_result(self.path, structure)
 
     def discard(self) -> None:
         self._writer.discard_draft()
@@ -106,7 +117,15 @@ class MapBuilder:
         """A draft with no keyframe of its own is not worth keeping, and would block the next run."""
         if self._writer.is_drafting and not self.keyframes:
             self.discard()
-        self._writer.close()
+        self._opened.close()
+
+    def _commit(self, keyframe: Keyframe) -> int:
+        self._writer.add(keyframe)
+        return self._writer.keyframes - 1
+
+    def _check_open(self) -> None:
+        if not self._writer.is_drafting:
+            raise VlocError(f"the builder of {self.path} has finished, or been closed")
 
 
 def warn_of_untraining(map_: Map) -> None:
@@ -132,10 +151,10 @@ def build_map(
     progress: Progress = silent,
 ) -> str:
     """Map a recording with poses. Returns a summary for people."""
-    settings = settings or MappingSettings()
-    frames = open_source(
-        source, replace(request or Request(), wants_poses=True, wants_depth=settings.depth)
-    )
+    settings = or_default("settings", settings, MappingSettings)
+    request = or_default("request", request, Request)
+    frames = open_source(source, replace(request, wants_poses=True, wants_depth=settings.depth))
+    check_output(as_path("the map", path), Output.MAP, files_read(frames.path, request))
     return _feed(MapBuilder(path, frames.name, settings, runtime), frames, progress)
 
 
@@ -149,41 +168,44 @@ def extend_map(
     progress: Progress = silent,
 ) -> str:
     """Write to `path` the map `base` with a recording added, which needs no poses."""
-    settings = settings or MappingSettings()
-    frames = open_source(
-        source, replace(request or Request(), wants_poses=False, wants_depth=settings.depth)
-    )
-    return _feed(MapBuilder(path, frames.name, settings, runtime, extend=base), frames, progress)
+    settings = or_default("settings", settings, MappingSettings)
+    request = or_default("request", request, Request)
+    frames = open_source(source, replace(request, wants_poses=False, wants_depth=settings.depth))
+    check_output(as_path("the map", path), Output.MAP, files_read(frames.path, request))
+    builder = MapBuilder(path, frames.name, settings, runtime, extend=as_path("the base", base))
+    return _feed(builder, frames, progress)
 
 
-def finish_map(path: str | Path, progress: Progress = silent) -> str:
-    """Finish the keyframes that a stopped mapper left."""
-    with MapWriter(path) as writer:
-        writer.resume()
-        with MapFile(writer.draft_path) as draft:
-            if draft.quality:
-                return f"{writer.path} is already finished"
-        return _finish(writer, progress, "")
-
-
-def describe_result(path: Path) -> str:
+def describe_result(path: Path, structure: Structure) -> str:
     with Map(path) as map_:
-        quality = map_.quality
+        quality, inherited = map_.quality, structure.inherited
         loops = f", closing {quality.loops} loops" if quality.loops else ""
+        change = (
+            f"{len(map_) - inherited} keyframes are new."
+            if inherited
+            else f"Poses moved by {100 * quality.median_shift:.1f} cm (median) and "
+            f"{100 * quality.largest_shift:.1f} cm at most{loops}."
+        )
         return (
             f"{path}: {len(map_)} keyframes, {map_.landmark_count} landmarks, "
-            f"{path.stat().st_size / 1e6:.1f} MB. Poses moved by {100 * quality.median_shift:.1f} cm "
-            f"(median) and {100 * quality.largest_shift:.1f} cm at most{loops}."
+            f"{path.stat().st_size / 1e6:.1f} MB. {' '.join([change, *structure.advice])}"
         )
 
 
-def _finish(writer: MapWriter, progress: Progress, frame: str) -> str:
-    with MapFile(writer.draft_path) as draft:
-        structure = reconstruct(draft, draft.kind, progress)
-        writer.finish(
-            replace(draft.header, frame=frame or draft.header.frame), draft.__getitem__, structure
+def solved_draft(draft: MapFile, progress: Progress) -> Edited:
+    return draft.__getitem__, reconstruct(draft, draft.kind, progress)
+
+
+def extended_map(extension: Extension, draft: MapFile, progress: Progress) -> Edited:
+    base, keyframes = extension.base, extension.grown(draft.__getitem__, progress)
+    if len(keyframes) == len(base):
+        raise VlocError("no frame of the recording could be placed in the map")
+    if left_out := len(base) + len(extension) - len(keyframes):
+        log.warning(
+            "%d keyframes could not be placed in agreement with the others, and are left out",
+            left_out,
         )
-    return describe_result(writer.path)
+    return grafted(base, keyframes, reconstruct(keyframes, base.kind, progress))
 
 
 def _feed(builder: MapBuilder, frames: Source, progress: Progress) -> str:

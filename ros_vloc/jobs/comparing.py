@@ -15,8 +15,9 @@ from ros_vloc.evaluation.figures import Figures
 from ros_vloc.features.method import load_method
 from ros_vloc.jobs.editing import Edit
 from ros_vloc.jobs.evaluating import open_with_truth
+from ros_vloc.jobs.files import files_read
 from ros_vloc.jobs.training import TRAINERS, train_map
-from ros_vloc.output import replacing
+from ros_vloc.output import Output, check_output, replacing
 from ros_vloc.progress import Progress, silent
 from ros_vloc.research.comparison import SharedNetworks, entry_of, race, table_of
 from ros_vloc.research.methods import CONTENDERS
@@ -40,6 +41,9 @@ def compare_methods(
     names = list(dict.fromkeys(names or CONTENDERS))
     if unknown := set(names) - set(CONTENDERS):
         raise VlocError(f"there is no method {min(unknown)!r}; there are {', '.join(CONTENDERS)}")
+    inputs = [map_path, *files_read(source_path, request or Request())]
+    check_output(folder / "comparison.json", Output.COMPARISON, inputs)
+    check_output(folder / "comparison.md", Output.COMPARISON_TABLE, inputs)
     with Map(map_path) as map_:
         lacking = {part for name in names for part in CONTENDERS[name].parts} - {
             *trained_parts(map_)

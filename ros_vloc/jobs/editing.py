@@ -10,28 +10,22 @@ from pathlib import Path
 import numpy as np
 
 from ros_vloc.errors import VlocError
-from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pose import Pose, fit_points, fit_rigid
 from ros_vloc.geometry.transforms import TransformError
 from ros_vloc.jobs.building import describe_result, unused_name, warn_of_untraining
 from ros_vloc.jobs.localizer import Localizer
-from ros_vloc.mapping.editing import transformed, without
+from ros_vloc.mapping.editing import Edited, grafted, transformed, without
 from ros_vloc.mapping.extension import settled_keyframes
 from ros_vloc.mapping.merging import align
 from ros_vloc.mapping.reconstruction import reconstruct
+from ros_vloc.mapping.unseen import no_longer_seen
 from ros_vloc.progress import Progress, silent
-from ros_vloc.relocalization.matches import facing
-from ros_vloc.relocalization.result import Fix
 from ros_vloc.sources.point_lists import read_point_pairs
 from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import Source
 from ros_vloc.store.reader import Map, MapFile
 from ros_vloc.store.writer import MapWriter
 
-#: A landmark is gone if it was missed from this many distinct viewpoints, and never found.
-MISSES = 4
-VIEWPOINT_METRES, VIEWPOINT_DEGREES = 0.05, 3.0
-MAX_VIEW_CHANGE = np.radians(20)
 #: A fit to a trajectory or to survey points that is worse than this is a mistake, not noise.
 MAX_FIT_METRES = 0.5
 
@@ -45,11 +39,11 @@ class Edit:
     overwrite: bool = False
 
     @contextmanager
-    def opened(self) -> Iterator[tuple[Map, MapWriter]]:
+    def opened(self, *inputs: Path) -> Iterator[tuple[Map, MapWriter]]:
+        """`inputs` are what the edit reads besides the map."""
         # The lock comes first, so that no other edit slips in between reading and writing.
         with MapWriter(self.target) as writer, Map(self.source) as map_:
-            if not self.overwrite:
-                writer.refuse_existing(draft_only=map_.path.resolve() == writer.path)
+            writer.claim(self.overwrite, map_.path, inputs)
             yield map_, writer
 
 
@@ -57,7 +51,7 @@ def merge_maps(
     edit: Edit, other_path: Path, runtime: str = "auto", progress: Progress = silent
 ) -> str:
     """Add another map that overlaps this one, in this one's frame."""
-    with edit.opened() as (map_, writer), Map(other_path) as other:
+    with edit.opened(other_path) as (map_, writer), Map(other_path) as other:
         if map_.kind != other.kind:
             raise VlocError(
                 f"one map has {map_.kind.name} features and the other {other.kind.name}"
@@ -77,16 +71,12 @@ def merge_maps(
             for k in settled_keyframes(other)
         )
         writer.start(map_.header, (k for part in (settled_keyframes(map_), added) for k in part))
-        try:
-            with MapFile(writer.draft_path) as draft:
-                writer.finish(
-                    map_.header, draft.__getitem__, reconstruct(draft, map_.kind, progress)
-                )
-        finally:
-            if writer.is_drafting:
-                writer.discard_draft()
+        with MapFile(writer.draft_path) as draft:
+            joint = reconstruct(draft, map_.kind, progress)
+            keyframes, structure = grafted(map_, draft, joint)
+            writer.finish(map_.header, keyframes, replace(structure, quality=joint.quality))
         warn_of_untraining(map_)
-    return describe_result(writer.path)
+    return describe_result(writer.path, structure)
 
 
 def transform_map(edit: Edit, new_from_old: Pose, frame: str = "") -> str:
@@ -134,64 +124,67 @@ def fit_to_points(points_file: Path) -> Pose:
     return fitted
 
 
+@dataclass(frozen=True)
+class Removal:
+    recordings: Sequence[str] = ()
+    #: Two opposite corners of a box.
+    region: Sequence[float] = ()
+    #: A recent recording of the place.
+    unseen_in: Source | None = None
+
+
 def remove_from_map(
-    edit: Edit,
-    recordings: Sequence[str] = (),
-    region: Sequence[float] = (),
-    unseen_in: Source | None = None,
-    runtime: str = "auto",
-    progress: Progress = silent,
+    edit: Edit, removal: Removal, runtime: str = "auto", progress: Progress = silent
 ) -> str:
-    """`region` is two opposite corners of a box. `unseen_in` is a recent recording of the place."""
-    with edit.opened() as (map_, writer):
-        if unknown := set(recordings) - set(map_.recordings()):
-            raise VlocError(
-                f"{map_.path} has no recording {min(unknown)!r}; it has {', '.join(map_.recordings())}"
-            )
-        keyframes = np.array([keyframe.recording in recordings for keyframe in map_])
-        landmarks = np.zeros(map_.landmark_count, bool)
-        if region:
-            low, high = np.sort(np.reshape(region, (2, 3)), axis=0)
-            for marks, points in (
-                (keyframes, map_.positions),
-                (landmarks, map_.points(map_.landmark_count)),
-            ):
-                marks |= np.all((low <= points) & (points <= high), axis=1)
-        if unseen_in:
-            landmarks |= _no_longer_seen(Localizer(map_, runtime), unseen_in, progress)
-        if not (keyframes.any() or landmarks.any()):
-            raise VlocError("that would remove nothing")
-        kept, structure = without(map_, keyframes, landmarks, private=bool(region))
-        writer.finish(map_.header, kept, structure)
-        warn_of_untraining(map_)
-        return (
-            f"{writer.path}: removed {len(map_) - len(structure.poses)} keyframes and "
-            f"{map_.landmark_count - len(structure.points)} landmarks"
+    with edit.opened(*[removal.unseen_in.path] if removal.unseen_in else ()) as (map_, writer):
+        rest = _rest(map_, removal, runtime, progress)
+        if rest:
+            writer.finish(map_.header, *rest)
+            warn_of_untraining(map_)
+        else:
+            writer.copy(map_, {})
+        return f"{writer.path}: removed {_losses(map_, rest)}"
+
+
+def preview_removal(
+    path: Path, removal: Removal, runtime: str = "auto", progress: Progress = silent
+) -> str:
+    """Say what `remove_from_map` would take, and write nothing."""
+    with Map(path) as map_:
+        return f"{path}: would remove {_losses(map_, _rest(map_, removal, runtime, progress))}"
+
+
+def _rest(map_: Map, removal: Removal, runtime: str, progress: Progress) -> Edited | None:
+    """None if a recent recording shows all to be as it was."""
+    if unknown := set(removal.recordings) - set(map_.recordings()):
+        raise VlocError(
+            f"{map_.path} has no recording {min(unknown)!r}; it has {', '.join(map_.recordings())}"
         )
+    keyframes = np.array([keyframe.recording in removal.recordings for keyframe in map_])
+    landmarks = np.zeros(map_.landmark_count, bool)
+    if removal.region:
+        low, high = np.sort(np.reshape(removal.region, (2, 3)), axis=0)
+        for marks, points in (
+            (keyframes, map_.positions),
+            (landmarks, map_.points(map_.landmark_count)),
+        ):
+            marks |= np.all((low <= points) & (points <= high), axis=1)
+    if removal.unseen_in:
+        frames = progress(removal.unseen_in, "looking")
+        gone, viewpoints = no_longer_seen(Localizer(map_, runtime), frames)
+        if not viewpoints:
+            raise VlocError(f"no frame of {removal.unseen_in.path} could be placed in the map")
+        landmarks |= gone
+    if keyframes.any() or landmarks.any():
+        return without(map_, keyframes, landmarks, private=bool(removal.region))
+    if not removal.unseen_in:
+        raise VlocError("that would remove nothing")
+    return None
 
 
-def _no_longer_seen(localizer: Localizer, frames: Source, progress: Progress) -> np.ndarray:
-    map_, last = localizer.map, None
-    misses, found = np.zeros(map_.landmark_count, int), np.zeros(map_.landmark_count, bool)
-    for frame in progress(frames, "looking"):
-        fix = localizer.cold(frame)
-        if not isinstance(fix, Fix):
-            continue
-        pose = fix.map_from_camera
-        if last and np.all(np.less(last.distance_to(pose), (VIEWPOINT_METRES, VIEWPOINT_DEGREES))):
-            continue
-        last, expected = pose, []
-        # A glance finds only the strong landmarks, so all are sought at the scale they were mapped at.
-        keyframes = [
-            *fix.evidence.keyframes[:1],
-            *map_.neighbours(fix.evidence.keyframes[0]).tolist(),
-        ]
-        found[localizer.landmarks_found(frame, pose, keyframes)] = True
-        for placed in map(map_.keyframe, keyframes):
-            points = placed.landmarks.points
-            visible = frame.camera.sees(dehomogenise(pose.apply_inverse(points)))
-            expected.append(
-                placed.landmarks.ids[visible & facing(placed, pose, points, MAX_VIEW_CHANGE)]
-            )
-        misses[np.unique(np.concatenate(expected))] += 1
-    return np.asarray((misses >= MISSES) & ~found)
+def _losses(map_: Map, rest: Edited | None) -> str:
+    keyframes = len(map_) - len(rest[1].poses) if rest else 0
+    landmarks = map_.landmark_count - len(rest[1].points) if rest else 0
+    return (
+        f"{keyframes} keyframes and {landmarks} landmarks, of {len(map_)} and {map_.landmark_count}"
+    )

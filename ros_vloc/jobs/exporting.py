@@ -11,7 +11,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.output import atomic_write, replacing
+from ros_vloc.output import Output, atomic_write, check_output, replacing, writing
 from ros_vloc.sources.colmap import PIXEL_SHIFT, colmap_camera
 from ros_vloc.sources.pose_lists import TUM_HEADER, tum_line
 from ros_vloc.store.reader import Map
@@ -19,6 +19,7 @@ from ros_vloc.store.reader import Map
 
 def export_ply(map_: Map, target: Path) -> None:
     """The landmarks, in doubles, which survey coordinates need."""
+    check_output(target, Output.POINT_CLOUD, [map_.path])
     points = map_.points(map_.landmark_count)
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
     lines += [*(f"property double {axis}" for axis in "xyz"), "end_header", ""]
@@ -28,6 +29,7 @@ def export_ply(map_: Map, target: Path) -> None:
 
 def export_tum(map_: Map, target: Path) -> None:
     """The keyframes' adjusted poses."""
+    check_output(target, Output.TRAJECTORY, [map_.path])
     stamped = sorted((keyframe.stamp, index) for index, keyframe in enumerate(map_))
     with replacing(target) as scratch:
         scratch.write_text(
@@ -65,7 +67,7 @@ def export_colmap(map_: Map, target: Path) -> None:
             for row in seen:
                 tracks[ids[row]].append(f"{index + 1} {row}")
 
-    with atomic_write(target.resolve()) as folder:
+    with writing(target), atomic_write(target.resolve()) as folder:
         folder.mkdir()
         with (folder / "images.txt").open("w") as file:
             file.writelines(images())

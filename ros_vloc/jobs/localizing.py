@@ -9,12 +9,14 @@ from pathlib import Path
 from ros_vloc.errors import VlocError
 from ros_vloc.evaluation.replay import Step, replay
 from ros_vloc.evaluation.tally import Tally
+from ros_vloc.expect import as_path, or_default
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.jobs.files import files_read
 from ros_vloc.jobs.localizer import Localizer
-from ros_vloc.output import replacing
+from ros_vloc.output import Output, check_output, replacing
 from ros_vloc.progress import Progress, silent
 from ros_vloc.relocalization.result import Fix, Result
-from ros_vloc.settings import LocalizationSettings
+from ros_vloc.settings import LocalizationSettings, RuntimeSettings
 from ros_vloc.sources.open import open_source
 from ros_vloc.sources.pose_lists import TUM_HEADER, tum_line
 from ros_vloc.sources.source import Request
@@ -29,6 +31,9 @@ def localize(
     runtime: str = "auto",
 ) -> Iterator[tuple[Frame, Result]]:
     """Each frame of a recording with its fix or refusal. The recording's own poses are never read."""
+    map_path, source = as_path("the map", map_path), as_path("the source", source)
+    settings = or_default("settings", settings, LocalizationSettings)
+    request, runtime = or_default("request", request, Request), RuntimeSettings(runtime).runtime
     return (
         (step.frame, step.result)
         for step in _steps(map_path, source, settings, request, runtime, silent)
@@ -47,8 +52,9 @@ def write_trajectory(
     """A TUM trajectory of the optical frame, with no line for a frame that got no fix."""
     if len(request.image_topics) > 1:
         raise VlocError("a trajectory is of one camera; give --image once")
+    check_output(output, Output.TRAJECTORY, [map_path, *files_read(source, request)])
     tally = Tally()
-    with replacing(output, protected=(map_path, source)) as scratch, scratch.open("w") as file:
+    with replacing(output) as scratch, scratch.open("w") as file:
         print(TUM_HEADER, file=file)
         for step in _steps(map_path, source, settings, request, runtime, progress):
             tally.add(step.result, step.seconds)
@@ -58,19 +64,15 @@ def write_trajectory(
 
 
 def _steps(
-    map_path: str | Path,
-    source: str | Path,
-    settings: LocalizationSettings | None,
-    request: Request | None,
+    map_path: Path,
+    source: Path,
+    settings: LocalizationSettings,
+    request: Request,
     runtime: str,
     progress: Progress,
 ) -> Iterator[Step]:
     with Map(map_path) as map_:
-        frames = open_source(
-            source, replace(request or Request(), wants_poses=False, wants_depth=False)
-        )
+        frames = open_source(source, replace(request, wants_poses=False, wants_depth=False))
         localizer = Localizer(map_, runtime, settings)
-        yield from replay(
-            localizer, progress(frames, "localising"), settings or LocalizationSettings()
-        )
+        yield from replay(localizer, progress(frames, "localising"), settings)
         frames.warn_of_skipped()

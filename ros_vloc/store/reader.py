@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,11 +16,20 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from ros_vloc.errors import VlocError
+from ros_vloc.errors import MapError, VlocError
+from ros_vloc.expect import as_path
 from ros_vloc.features.method import KINDS
 from ros_vloc.features.types import Features
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store import schema
+from ros_vloc.store.integrity import (
+    BLOCK_ROWS,
+    CHECKSUMS,
+    TRAINED_CHECKSUMS,
+    Checker,
+    read_arrays,
+    row_count,
+)
 from ros_vloc.store.records import (
     LOOKALIKES,
     Header,
@@ -28,6 +39,7 @@ from ros_vloc.store.records import (
     Quality,
     Structure,
 )
+from ros_vloc.store.watch import FileWatch
 
 CACHED_KEYFRAMES = 192
 _Self = TypeVar("_Self", bound="MapFile")
@@ -37,21 +49,28 @@ class MapFile:
     """Any map, finished or not: its header, and its keyframes as a sequence."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
-        _check_identity(self.path)
+        self.path = as_path("the map", path)
         self._lock = threading.RLock()
-        address = f"{self.path.resolve().as_uri()}?mode=ro"
-        self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
-        self._database.row_factory = sqlite3.Row
+        self._checker: Checker | None = None
         self._keyframe = lru_cache(CACHED_KEYFRAMES)(self._read_keyframe)
-        try:
+        self.quality: Quality | None = None
+        self._closed = False
+        _check_identity(self.path)
+        with ExitStack() as opened:
+            self._watch = opened.enter_context(closing(FileWatch(self.path)))
+            with self._reading():
+                address = f"{self.path.resolve().as_uri()}?mode=ro"
+                self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
+            opened.callback(self._database.close)
+            self._database.row_factory = sqlite3.Row
+            if not os.path.samestat(self._watch.status, self.path.stat()):
+                raise VlocError(f"{self.path} was replaced while it was being opened; try again")
             self._read_header()
-        except VlocError:
-            self.close()
-            raise
+            self._close = weakref.finalize(self, opened.pop_all().close)
 
     def _read_header(self) -> None:
-        with self._reading() as database:
+        with self._reading():
+            database = self._database
             database.execute("PRAGMA trusted_schema = OFF")
             # A view in a table's place could make a query do anything at all.
             plain = (
@@ -63,13 +82,11 @@ class MapFile:
                 key: json.loads(value)
                 for key, value in database.execute("SELECT key, value FROM meta")
             }
-            self.header = Header(**meta["header"])
+            self.header, self._meta = Header(**meta["header"]), meta
             self.quality = Quality(**meta["quality"]) if "quality" in meta else None
             if not np.isfinite(list(meta.get("quality", {}).values())).all():
                 raise ValueError("its quality figures are not numbers")
-            self._count: int = database.execute(
-                "SELECT coalesce(max(id) + 1, 0) FROM keyframes"
-            ).fetchone()[0]
+            self._count = row_count(database, "keyframes")
             if not 0 <= self._count <= schema.MAX_KEYFRAMES:
                 raise ValueError(f"it claims over {schema.MAX_KEYFRAMES} keyframes")
             known = self.header.features in KINDS
@@ -92,7 +109,19 @@ class MapFile:
 
     def close(self) -> None:
         with self._lock:
-            self._database.close()
+            self._closed = True
+            self._close()
+
+    def check_unchanged(self) -> None:
+        """Raise if a finished map's file has been written over: what is read now is of another map."""
+        with self._lock:
+            if self._closed:
+                raise MapError(f"{self.path} has been closed; use a map inside its `with` block")
+            if self.quality and self._watch.has_changed():
+                raise MapError(
+                    f"{self.path} was written over while in use, so it must be loaded again. "
+                    "To replace a map that is in use, copy the new one beside it and `mv` it"
+                )
 
     def __len__(self) -> int:
         return self._count
@@ -107,13 +136,14 @@ class MapFile:
 
     def recordings(self) -> dict[str, int]:
         """Each recording's count of keyframes."""
-        with self._reading() as database:
+        with self._reading():
             query = "SELECT recording, count(*) FROM keyframes GROUP BY recording ORDER BY min(id)"
-            return {str(name): count for name, count in database.execute(query)}
+            return {str(name): count for name, count in self._database.execute(query)}
 
     def copy_into(self, target: sqlite3.Connection) -> None:
         with self._lock:
             self._database.backup(target)
+        self.check_unchanged()
 
     def _read_keyframe(self, index: int) -> Keyframe:
         with self._reading():
@@ -122,6 +152,7 @@ class MapFile:
             return schema.keyframe_from_row(row, self._landmarks(ids[ids >= 0]).descriptors)
 
     def _landmarks(self, ids: np.ndarray) -> Landmarks:
+        self._check_rows("landmarks", ids)
         query = (
             "SELECT geometry, descriptor FROM json_each(?) AS wanted "
             "CROSS JOIN landmarks ON landmarks.id = wanted.value"
@@ -136,50 +167,62 @@ class MapFile:
         return Landmarks(ids, points, covariances, descriptors)
 
     def _row(self, table: str, index: int | np.integer) -> Any:
+        self._check_rows(table, [int(index)])
         query = f"SELECT * FROM {table} WHERE id = ?"
         return self._database.execute(query, (int(index),)).fetchone()
 
+    def _check_rows(self, table: str, ids: np.ndarray | Sequence[int]) -> None:
+        if self._checker:
+            self._checker.check_rows(table, ids)
+
     @contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock:
-                yield self._database
-        except (
-            sqlite3.Error,
-            ValueError,
-            TypeError,
-            LookupError,
-            AttributeError,
-            MemoryError,
-            EOFError,
-        ) as error:
-            if self.path.with_name(f"{self.path.name}-journal").exists():
-                raise unfinished(self.path) from error
-            raise VlocError(f"{self.path} is damaged or truncated ({error!s:.200})") from error
+    def _reading(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except MapError:
+                raise
+            except Exception as error:  # decoders meet damage with errors of every kind
+                self.check_unchanged()
+                if journal_of(self.path).exists():
+                    raise unfinished(self.path) from error
+                raise MapError(f"{self.path} is damaged or truncated ({error!s:.200})") from error
+            # Afterwards, since the change may have come in the middle of the read.
+            self.check_unchanged()
 
 
 class Map(MapFile):
     """A finished map. Nothing here can change the file."""
 
     quality: Quality
+    _checker: Checker
 
     def _read_header(self) -> None:
         super()._read_header()
         if self.quality is None:
             raise unfinished(self.path)
         self.keyframe = lru_cache(CACHED_KEYFRAMES)(self._read_map_keyframe)
-        with self._reading() as database:
+        with self._reading():
+            database = self._database
             lengths = database.execute("SELECT max(length(npy)) FROM arrays").fetchone()
             if lengths[0] > schema.MAX_FIELD_BYTES:
                 raise ValueError("an array is over the size limit")
-            rows = database.execute("SELECT name, npy FROM arrays")
-            self.arrays = {name: schema.unpack_array(blob) for name, blob in rows}
+            self._checker = Checker(
+                database, self._meta.get(CHECKSUMS), self.kind.descriptor_length
+            )
+            self._checker.check_at_opening(self._watch.status.st_size)
+            self.arrays = read_arrays(database, self._meta.get(TRAINED_CHECKSUMS, {}))
+            self._checker.check_arrays(self.arrays)
             self.lookalikes = self.arrays[LOOKALIKES].reshape(-1, 10)
             if not np.allclose(np.linalg.norm(self.lookalikes[:, 6:], axis=1), 1):
                 raise ValueError("a look-alike's move is not a pose")
-            self.landmark_count: int = database.execute(
-                "SELECT max(id) + 1 FROM landmarks"
-            ).fetchone()[0]
+            self.landmark_count = row_count(database, "landmarks")
+
+    def check_whole(self) -> None:
+        """Also check the parts of a large map that opening left until they are read."""
+        with self._reading():
+            for table in BLOCK_ROWS:
+                self._checker.check_table(table)
 
     @cached_property
     def signatures(self) -> np.ndarray:
@@ -207,10 +250,7 @@ class Map(MapFile):
 
     def neighbours(self, index: int) -> np.ndarray:
         with self._reading():
-            neighbours = np.frombuffer(self._row("placements", index)["neighbours"], "<i4")
-            if np.any((neighbours < 0) | (neighbours >= len(self))):
-                raise ValueError("a keyframe's neighbour does not exist")
-            return neighbours
+            return np.frombuffer(self._row("placements", index)["neighbours"], "<i4")
 
     def landmarks(self, ids: np.ndarray) -> Landmarks:
         with self._reading():
@@ -235,12 +275,10 @@ class Map(MapFile):
     @cached_property
     def _pose_values(self) -> np.ndarray:
         with self._reading():
-            values = np.frombuffer(self._column("placements", "pose"), "<f8").reshape(len(self), 7)
-            if not np.isfinite(values).all():
-                raise ValueError("a pose is not finite")
-            return values
+            return np.frombuffer(self._column("placements", "pose"), "<f8").reshape(len(self), 7)
 
     def _column(self, table: str, column: str) -> bytearray:
+        self._checker.check_table(table)
         joined = bytearray()
         for (blob,) in self._database.execute(f"SELECT {column} FROM {table} ORDER BY id"):
             joined += blob
@@ -262,6 +300,11 @@ class Map(MapFile):
         )
 
 
+def journal_of(path: Path) -> Path:
+    """SQLite's record of a commit in progress."""
+    return Path(f"{path.resolve()}-journal")
+
+
 def unfinished(path: Path) -> VlocError:
     return VlocError(
         f"{path} is not finished; once its mapper has stopped, run `vloc finish {path}`"
@@ -271,6 +314,8 @@ def unfinished(path: Path) -> VlocError:
 def _check_identity(path: Path) -> None:
     """By the file's first hundred bytes, before SQLite is let near it."""
     try:
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise VlocError(f"{path} is not a file, so not a ros_vloc map")
         with path.open("rb") as file:
             head = file.read(100)
     except OSError as error:
@@ -288,8 +333,5 @@ def _check_identity(path: Path) -> None:
             f"{path} has map format {version}, newer than this ros_vloc's {schema.FORMAT_VERSION}; upgrade it"
         )
     page_size, pages = int.from_bytes(head[16:18], "big"), int.from_bytes(head[28:32], "big")
-    if (
-        path.stat().st_size < page_size * pages
-        and not path.with_name(f"{path.name}-journal").exists()
-    ):
+    if path.stat().st_size < page_size * pages and not journal_of(path).exists():
         raise VlocError(f"{path} is truncated: {path.stat().st_size} bytes of {page_size * pages}")

@@ -14,6 +14,8 @@ from ros_vloc.store.deviations import Deviations
 
 #: The array of places that were found to have a double elsewhere in the map.
 LOOKALIKES = "lookalikes"
+#: How the names of the arrays that `vloc train` adds begin.
+TRAINED = "trained/"
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class Structure:
     signatures: np.ndarray
     #: The vocabulary, and whatever else was learned from the map.
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    #: So many keyframes, from the first, are an earlier map's, whose landmarks keep their descriptors.
+    inherited: int = 0
+    #: Sentences for whoever made the map, on where it is weak. They are not stored.
+    advice: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,7 +80,7 @@ def unpack_array(blob: bytes) -> np.ndarray:
     return array
 
 
-def _descriptor_type(length: int) -> np.dtype:
+def descriptor_type(length: int) -> np.dtype:
     return np.dtype([("zero", "<f2"), ("codes", "u1", length // 2)])
 
 
@@ -89,13 +89,13 @@ def pack_descriptors(descriptors: np.ndarray) -> np.ndarray:
     low = descriptors.min(axis=1, keepdims=True)
     step = np.maximum(descriptors.max(axis=1, keepdims=True) - low, 1e-9) / 15
     first, second = np.hsplit(np.rint((descriptors - low) / step).astype(np.uint8), 2)
-    records = np.zeros(len(descriptors), _descriptor_type(descriptors.shape[1]))
+    records = np.zeros(len(descriptors), descriptor_type(descriptors.shape[1]))
     records["zero"], records["codes"] = (-low / step)[:, 0], first << 4 | second
     return records
 
 
 def unpack_descriptors(blob: bytes, length: int) -> np.ndarray:
-    records = np.frombuffer(blob, _descriptor_type(length))
+    records = np.frombuffer(blob, descriptor_type(length))
     if not np.isfinite(records["zero"]).all():
         raise ValueError("a descriptor is not finite")
     levels = np.concatenate(

@@ -9,8 +9,8 @@ import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.store.reader import Map
+from ros_vloc.store.records import TRAINED
 
-PREFIX = "trained/"
 Arrays = dict[str, np.ndarray]
 
 
@@ -55,7 +55,7 @@ class Part:
         return sum(map_.arrays[self._key(name)].nbytes for name in self.specs)
 
     def _key(self, name: str) -> str:
-        return f"{PREFIX}{self.name}/{name}"
+        return f"{TRAINED}{self.name}/{name}"
 
     def _fits(self, map_: Map, arrays: Arrays) -> bool:
         sizes: dict[int | str, int] = {
@@ -80,4 +80,4 @@ class Part:
 
 
 def trained_parts(map_: Map) -> list[str]:
-    return sorted({name.split("/")[1] for name in map_.arrays if name.startswith(PREFIX)})
+    return sorted({name.split("/")[1] for name in map_.arrays if name.startswith(TRAINED)})

@@ -5,10 +5,11 @@ from __future__ import annotations
 import fcntl
 import itertools
 import json
+import logging
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -16,13 +17,18 @@ import numpy as np
 import sqlite_utils
 
 from ros_vloc.errors import VlocError
+from ros_vloc.expect import as_path
 from ros_vloc.features.method import KINDS
 from ros_vloc.features.types import unit
+from ros_vloc.output import Output, check_output, put_in_place, writing
 from ros_vloc.store import schema
 from ros_vloc.store.covisibility import covisibility, strongest_links
 from ros_vloc.store.deviations import Deviations
-from ros_vloc.store.reader import MapFile
+from ros_vloc.store.integrity import write_checksums
+from ros_vloc.store.reader import Map, MapFile, journal_of
 from ros_vloc.store.records import Header, Keyframe, Structure
+
+log = logging.getLogger(__name__)
 
 NEIGHBOURS = 20
 _BLOCK = 8192
@@ -30,16 +36,24 @@ _INSERT_KEYFRAME = f"INSERT INTO keyframes VALUES (:{', :'.join(schema.TABLES['k
 
 
 class MapWriter:
-    """The sole right to write one map. The system takes it back if the process dies."""
+    """The sole right to write one map. The system takes it back if the process dies.
+
+    Keyframes gather in a draft. It stays hidden, and is thrown away, unless one is `add`ed to it.
+    """
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().resolve()
-        self._lock_path = self._beside(".lock")
+        self.path = Path(os.path.realpath(as_path("the map", path)))
+        check_output(self.path, Output.MAP)
+        self._unfinished = Path(f"{self.path}.unfinished")
+        self._hidden_draft, self._scratch = (
+            self.path.with_name(f".{self.path.name}.{ending}") for ending in ("draft", "partial")
+        )
+        self.draft_path, self.keyframes = self._hidden_draft, 0
         self._draft: sqlite3.Connection | None = None
-        self.keyframes = 0
-        with _writing(self.path):
-            if self.path.is_dir():
-                raise VlocError(f"{self.path} is a folder; name the map's file")
+        #: Where stopped mappers' drafts were, and where they were moved to.
+        self._moved_aside: dict[Path, Path] = {}
+        self._lock_path = Path(f"{self.path}.lock")
+        with writing(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._lock = self._lock_path.open("a")
             try:
@@ -51,8 +65,8 @@ class MapWriter:
         if not held:
             self._lock.close()
             raise VlocError(f"another process is writing {self.path}")
-        #: Where keyframes gather. A map that is being replaced stays whole until the new one is.
-        self.draft_path = self._beside(".unfinished")
+        self._found, self._mode = _version(self.path), 0o644
+        self._hide_as_well_as(self.path)
 
     def __enter__(self) -> MapWriter:
         return self
@@ -63,127 +77,191 @@ class MapWriter:
     def close(self) -> None:
         self._close_draft()
         if not self._lock.closed:
-            self._lock_path.unlink(missing_ok=True)
+            for leftover in (self._hidden_draft, self._scratch):
+                leftover.unlink(missing_ok=True)
+            if not os.fstat(self._lock.fileno()).st_size:  # or it is another program's
+                self._lock_path.unlink(missing_ok=True)
             self._lock.close()
 
     @property
     def is_drafting(self) -> bool:
         return self._draft is not None
 
-    def refuse_existing(self, draft_only: bool = False) -> None:
-        if self.draft_path.exists():
+    def claim(self, overwrite: bool, base: Path | None = None, inputs: Sequence[Path] = ()) -> None:
+        """Raise if writing would lose something unasked. `base` is the map that the new one is
+        made from; naming it as the output asks for an edit in place."""
+        in_place = base is not None and base.resolve() == self.path
+        read = [*inputs, base] if base and not in_place else inputs
+        check_output(self.path, Output.MAP, read)
+        for path in read:
+            self._hide_as_well_as(path)
+        if overwrite:
+            return
+        for stopped in filter(self._is_stopped_draft, (self._unfinished, self.path)):
             raise VlocError(
-                f"{self.draft_path} holds a stopped mapper's keyframes; run `vloc finish {self.path}`, or delete it"
+                f"{stopped} holds a stopped mapper's keyframes; run `vloc finish {self.path}`, "
+                "or delete it"
             )
-        if self.path.exists() and not draft_only:
+        if self.path.exists() and not in_place:
             raise VlocError(
-                f"{self.path} exists; choose another name, or replace it with --overwrite (`overwrite` on the node)"
+                f"{self.path} exists; choose another name, or replace it with --overwrite "
+                "(`overwrite` on the node)"
             )
 
     def start(self, header: Header, keyframes: Iterable[Keyframe] = ()) -> None:
         """Begin a draft, with these keyframes in it."""
-        self._close_draft()
-        if not self.path.exists():
-            self.draft_path.unlink(missing_ok=True)
-            self.draft_path = self.path
-        with self._new_file(self.draft_path) as database:
+        with self._new_file(self._hidden_draft) as database:
             _create_tables(database, header)
             self.keyframes = _insert_keyframes(database, keyframes)
         self._open_draft()
 
     def resume(self) -> None:
         """Take up the draft that a mapper left, undoing any commit that it was killed in."""
-        if not self.draft_path.exists():
-            self.draft_path = self.path
-        if self._journal(self.draft_path).exists():
-            self._open_draft()
+        self.draft_path = self._unfinished if self._unfinished.exists() else self.path
+        _roll_back(self.draft_path)
         with MapFile(self.draft_path) as draft:
             self.keyframes = len(draft)
+        self._hide_as_well_as(self.draft_path)
 
     def add(self, keyframe: Keyframe) -> None:
         """When this returns, the keyframe is on the disk."""
-        assert self._draft
-        with _writing(self.path), self._draft:
-            self._draft.execute(_INSERT_KEYFRAME, schema.keyframe_row(self.keyframes, keyframe))
+        with writing(self.path, sqlite3.Error):
+            if self.draft_path == self._hidden_draft:
+                self._reveal_draft()
+            assert self._draft
+            with self._draft:
+                self._draft.execute(_INSERT_KEYFRAME, schema.keyframe_row(self.keyframes, keyframe))
         self.keyframes += 1
 
     def discard_draft(self) -> None:
-        self._close_draft()
-        self.draft_path.unlink(missing_ok=True)
+        """Leave everything as it was found."""
+        self._drop_draft()
+        for place, aside in self._moved_aside.items():
+            if aside.exists() and not place.exists():
+                aside.rename(place)
+                log.warning("%s is back at %s", aside, place)
+        self._moved_aside = {}
 
     def finish(
         self, header: Header, keyframe_at: Callable[[int], Keyframe], structure: Structure
     ) -> None:
         """Put a finished map in place, all at once. Those who have the old one open keep it."""
-        with self._new_file(self.path) as database:
+        with self._new_map() as database:
             _create_tables(database, header)
             _insert_structure(
                 database, keyframe_at, structure, KINDS[header.features].descriptor_length
             )
-        if self._draft or self.keyframes:
-            self._close_draft()
-            if self.draft_path != self.path:
-                self.draft_path.unlink(missing_ok=True)
 
-    def copy(self, map_: MapFile, arrays: Mapping[str, np.ndarray]) -> None:
+    def copy(self, map_: Map, arrays: Mapping[str, np.ndarray]) -> None:
         """Put a copy of a map in place, all at once, with these arrays added or replaced."""
-        with self._new_file(self.path) as database:
+        map_.check_whole()  # or new checksums would vouch for its damage
+        with self._new_map() as database:
             map_.copy_into(database)
             _insert_arrays(database, arrays)
 
-    def _beside(self, suffix: str) -> Path:
-        return self.path.with_name(self.path.name + suffix)
+    def _hide_as_well_as(self, path: Path) -> None:
+        """What is made from a private map is private too, as a copy would be."""
+        if path.is_file() and Output.of(path) is Output.MAP:
+            self._mode &= path.stat().st_mode | 0o600
 
-    @staticmethod
-    def _journal(path: Path) -> Path:
-        return path.with_name(f"{path.name}-journal")
+    def _is_stopped_draft(self, path: Path) -> bool:
+        try:
+            with MapFile(path) as file:
+                return len(file) > 0 and (file.quality is None or path != self.path)
+        except VlocError:
+            return path.exists() and (path != self.path or journal_of(path).exists())
+
+    def _move_aside(self, path: Path) -> None:
+        """Overwriting is of maps. A stopped mapper's keyframes may be the only record of a drive."""
+        if not self._is_stopped_draft(path):
+            return
+        _roll_back(path)
+        stem, suffix = self.path.stem, self.path.suffix
+        names = (self.path.with_name(f"{stem}.stopped-{n}{suffix}") for n in itertools.count(1))
+        aside = path.rename(next(name for name in names if not os.path.lexists(name)))
+        self._moved_aside[path], self._found = aside, _version(self.path)
+        log.warning(
+            "a stopped mapper's keyframes were in the way, and are now in %s; "
+            "`vloc finish` makes a map of them",
+            aside,
+        )
+
+    def _reveal_draft(self) -> None:
+        """Give the draft the name that `vloc finish` looks for."""
+        for path in (self._unfinished, self.path):
+            self._move_aside(path)
+        # An edit's output, like a map that is being replaced, never holds half a map.
+        target = self._unfinished if self.path.exists() or self.keyframes else self.path
+        journal_of(target).unlink(missing_ok=True)
+        put_in_place(self._hidden_draft, target)
+        self.draft_path = target
+        self._open_draft()
 
     def _open_draft(self) -> None:
-        with _writing(self.path):
+        self._close_draft()
+        with writing(self.path, sqlite3.Error):
             self._draft = sqlite3.connect(self.draft_path, timeout=30, check_same_thread=False)
             self._draft.execute("PRAGMA synchronous = EXTRA")
-            self._draft.execute("SELECT count(*) FROM meta").fetchall()
 
     def _close_draft(self) -> None:
         if self._draft:
             self._draft.close()
             self._draft = None
 
+    def _drop_draft(self) -> None:
+        self._close_draft()
+        for path in (self.draft_path, journal_of(self.draft_path)):
+            path.unlink(missing_ok=True)
+        self.draft_path = self._hidden_draft
+
     @contextmanager
-    def _new_file(self, target: Path) -> Iterator[sqlite3.Connection]:
-        scratch = self._beside(".scratch")
-        with _writing(self.path):
-            scratch.unlink(missing_ok=True)
+    def _new_map(self) -> Iterator[sqlite3.Connection]:
+        with self._new_file(self._scratch) as database:
+            yield database
+            write_checksums(database)
+        with writing(self.path):
+            if self.draft_path != self.path:
+                if _version(self.path) not in (self._found, None):
+                    raise VlocError(
+                        f"{self.path} was changed by something else meanwhile, and is left as it is"
+                    )
+                self._move_aside(self.path)
+            # SQLite would play an old file's journal into the new one.
+            journal_of(self.path).unlink(missing_ok=True)
+            put_in_place(self._scratch, self.path)
+            self._found = _version(self.path)
+            if self.draft_path == self.path:  # the map has taken its place
+                self.draft_path = self._hidden_draft
+            self._drop_draft()
+
+    @contextmanager
+    def _new_file(self, path: Path) -> Iterator[sqlite3.Connection]:
+        with writing(self.path, sqlite3.Error):
+            path.unlink(missing_ok=True)
+            path.touch(self._mode)
             try:
-                with closing(sqlite3.connect(scratch)) as database:
+                with closing(sqlite3.connect(path)) as database:
                     database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
                     yield database
                     database.commit()
-                _sync(scratch)
-                # SQLite would play an old file's journal into the new one.
-                self._journal(target).unlink(missing_ok=True)
-                scratch.replace(target)
-                _sync(target.parent)
-            finally:
-                scratch.unlink(missing_ok=True)
+            except BaseException:
+                path.unlink()  # at once, since the disk may be full
+                raise
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError) as error:
-        raise VlocError(
-            f"cannot write {path}: {getattr(error, 'strerror', None) or error}"
-        ) from error
+def _version(path: Path) -> tuple[int, int, int] | None:
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _roll_back(draft: Path) -> None:
+    """Reading with the right to write makes SQLite undo a commit that was cut short."""
+    if draft.exists() and journal_of(draft).exists():
+        with writing(draft, sqlite3.Error), closing(sqlite3.connect(draft)) as database:
+            database.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        journal_of(draft).unlink(missing_ok=True)
 
 
 def _create_tables(connection: sqlite3.Connection, header: Header) -> None:
@@ -209,9 +287,13 @@ def _insert_structure(
 ) -> None:
     # A landmark's descriptor is the mean of its keypoints'.
     sums = np.zeros((len(structure.points), length), np.float16)
+    settled = np.zeros(len(sums) + 1, bool)
+    settled[-1] = True  # so that -1, for no landmark, adds to none
     for index, ids in enumerate(structure.landmark_ids):
-        seen = keyframe_at(index).features.descriptors[ids >= 0]
-        sums[ids[ids >= 0]] = sums[ids[ids >= 0]] + seen
+        if index == structure.inherited:
+            settled[:-1] = sums.any(axis=1)
+        rows = ~settled[ids]
+        sums[ids[rows]] = sums[ids[rows]] + keyframe_at(index).features.descriptors[rows]
     links = strongest_links(covisibility(structure.landmark_ids, len(structure.points)), NEIGHBOURS)
     placements = zip(structure.landmark_ids, structure.poses, links, strict=True)
     for index, (ids, pose, (near, _)) in enumerate(placements):
