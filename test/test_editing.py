@@ -90,7 +90,7 @@ def test_extending_is_not_misled_by_a_cabinet_that_has_moved(cabinet, tmp_path, 
         vloc("finish", path)
     truth, map_ = {frame.stamp: frame.map_from_camera for frame in frames}, Map(path)
     added = [index for index, keyframe in enumerate(map_) if keyframe.recording == "later"]
-    assert len(added) >= 4
+    assert len(added) >= (2 if stopped else 4)  # a stop loses those that waited to be placed
     for index in added:
         assert_close(map_.pose(index), truth[map_[index].stamp], 0.1, 2)
 

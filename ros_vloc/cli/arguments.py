@@ -108,6 +108,12 @@ def add_source_options(parser: argparse.ArgumentParser, poses: str = "") -> None
     group.add_argument(
         "--depth-topic", default="", metavar="TOPIC", help="The aligned depth topic."
     )
+    group.add_argument(
+        "--tf",
+        default="",
+        metavar="TOPIC",
+        help="The robot's TF topic, in a bag of several robots.",
+    )
     if poses:
         group.add_argument(
             "--poses",
@@ -133,6 +139,7 @@ def request_from(options: argparse.Namespace) -> Request:
         options.depth_topic,
         getattr(options, "poses", ""),
         getattr(options, "posed_frame", ""),
+        tf_topic=options.tf,
         camera=settings_from(options, CameraSettings),
         frames=settings_from(options, FrameSettings),
     )

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from ros_vloc.errors import VlocError
 from ros_vloc.evaluation.figures import Figures
+from ros_vloc.evaluation.layout import up_axis
 from ros_vloc.features.method import load_method
 from ros_vloc.jobs.editing import Edit
 from ros_vloc.jobs.evaluating import open_with_truth
@@ -86,7 +87,7 @@ def _run(
             map_, networks, methods, frames, "query-alignment" in methods
         ).items():
             contender = CONTENDERS[name]
-            entries[name] = entry_of(records, settings.up) | {
+            entries[name] = entry_of(records, up_axis(map_, settings.up)) | {
                 "safe_to_drive_by": contender.coarse is None,
                 "trained_bytes": sum(TRAINERS[part][0].size_in(map_) for part in contender.parts),
             }
