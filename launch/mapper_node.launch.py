@@ -16,6 +16,7 @@ def generate_launch_description():
     mapper = Node(
         package="ros_vloc",
         executable="vloc_mapper",
+        exec_name="vloc_mapper",
         namespace=LaunchConfiguration("namespace"),
         output="screen",
         parameters=[

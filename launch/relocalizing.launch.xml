@@ -11,7 +11,7 @@
 
   <!-- setpriv passes on a SIGTERM to ros2 launch, which would else leave the node running. -->
   <node pkg="ros_vloc" exec="vloc_relocalizer" namespace="$(var namespace)" output="screen"
-        launch-prefix="setpriv --pdeathsig TERM">
+        exec_name="vloc_relocalizer" launch-prefix="setpriv --pdeathsig TERM">
     <param from="$(var params)"/>
     <param name="map" value="$(var map)"/>
     <param name="use_sim_time" value="$(var use_sim_time)"/>

@@ -17,7 +17,7 @@
   <set_env name="ROS_DISCOVERY_SERVER" value=""/>
   <!-- setpriv passes on a SIGTERM to ros2 launch, which would else leave the node running. -->
   <node pkg="ros_vloc" exec="vloc_relocalizer" namespace="$(var namespace)" output="screen"
-        launch-prefix="setpriv --pdeathsig TERM">
+        exec_name="vloc_relocalizer" launch-prefix="setpriv --pdeathsig TERM">
     <param from="$(var params)"/>
     <param name="map" value="$(var map)"/>
     <param name="use_sim_time" value="true"/>
@@ -27,7 +27,7 @@
     <remap from="/diagnostics" to="diagnostics"/>
   </node>
   <node pkg="ros_vloc" exec="vloc_replay" namespace="$(var namespace)" output="screen"
-        launch-prefix="setpriv --pdeathsig TERM">
+        exec_name="vloc_replay" launch-prefix="setpriv --pdeathsig TERM">
     <param name="source" value="$(var bag)"/>
     <param name="image" value="$(var image)"/>
     <param name="speed" value="$(var speed)"/>

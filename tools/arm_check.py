@@ -36,7 +36,9 @@ JETSON = {
     "python_full_version": "3.10.12",
 }
 #: PyPI's builds of the oldest that JetPack 6 and Ubuntu 22.04 bring.
-JETPACK = ["numpy==1.21.5", "torch==2.3.1", "opencv-python-headless==4.5.4.60"]
+JETPACK, TORCH = ["numpy==1.21.5", "opencv-python-headless==4.5.4.60"], "torch==2.3.1"
+#: pip would read torch's own list for this machine, and ask for CUDA.
+FOR_TORCH = ["filelock", "fsspec", "jinja2", "networkx", "sympy", "typing-extensions"]
 WHEEL_TAGS = ["manylinux2014_aarch64", *(f"manylinux_2_{n}_aarch64" for n in range(17, 36))]
 CAMERA = scenes.CAMERA.resized(224, 168)
 METRES, DEGREES = 0.1, 2.0
@@ -66,7 +68,7 @@ def install(work: Path) -> list[Path]:
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "out", "build", "*.egg-info"))
     pip("install", "--no-deps", "--no-compile", "--no-build-isolation", "--target", package, source)
     (metadata,) = package.glob("*.dist-info")
-    wanted = JETPACK + [
+    wanted = JETPACK + FOR_TORCH + [
         f"{requirement.name}{requirement.specifier}"
         for requirement in map(Requirement, Distribution.at(metadata).requires)
         if not requirement.marker or requirement.marker.evaluate(JETSON | {"extra": ""})
@@ -74,11 +76,12 @@ def install(work: Path) -> list[Path]:
     installed = libraries / "wanted.txt"
     if not installed.exists() or installed.read_text().split() != wanted:
         shutil.rmtree(libraries, ignore_errors=True)
-        pip(
-            *("install", "--target", libraries, "--no-compile", "--only-binary=:all:"),
-            *("--python-version=3.10", *(f"--platform={tag}" for tag in WHEEL_TAGS)),
-            *wanted,
-        )
+        for requirements in (wanted, ["--no-deps", "--upgrade", TORCH]):
+            pip(
+                *("install", "--target", libraries, "--no-compile", "--only-binary=:all:"),
+                *("--python-version=3.10", *(f"--platform={tag}" for tag in WHEEL_TAGS)),
+                *requirements,
+            )
         installed.write_text("\n".join(wanted))
     return [package, libraries]
 

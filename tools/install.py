@@ -81,7 +81,7 @@ def main() -> None:
         generate("px4_msgs")
         return
     print("installing; the first time, this takes a few minutes", flush=True)
-    install("--upgrade", "pip")
+    install("--upgrade", "pip", *FOR_COLCON)
     has_torch = subprocess.run([python, "-c", "import torch"], capture_output=True).returncode == 0
     wheels = [f"ros-{name}=={version}" for name, version in ROS_WHEELS[options.ros].items()]
     install(
