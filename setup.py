@@ -5,7 +5,9 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 NAME = "ros_vloc"
-VERSION = re.search(r'__version__ = "(.+)"', Path(NAME, "__init__.py").read_text())[1]
+# colcon's --symlink-install runs a link to this file, in a folder with no README.
+SOURCE = Path(__file__).resolve().parent
+VERSION = re.search(r'__version__ = "(.+)"', (SOURCE / NAME / "__init__.py").read_text())[1]
 # JetPack brings its own torch, TensorRT, OpenCV and NumPy, and PyPI's must not shadow them.
 JETSON, ELSEWHERE = '"tegra" in platform_release', '"tegra" not in platform_release'
 
@@ -13,7 +15,7 @@ setup(
     name=NAME,
     version=VERSION,
     description="Tells a robot or drone where it is from its camera.",
-    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description=(SOURCE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.10",

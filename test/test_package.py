@@ -139,14 +139,14 @@ def test_a_jetson_is_asked_for_nothing_that_would_shadow_jetpack():
         assert not all(version in r.specifier for r in wanted if r.name == name)
 
 
+def copy_of_checkout(workspace):
+    ignored = shutil.ignore_patterns(".*", "out", "build", "*.egg-info", "__pycache__", "*.db")
+    return shutil.copytree(ROOT, workspace / "src" / "ros_vloc", ignore=ignored)
+
+
 @pytest.mark.parametrize("how", ["colcon", "wheel", "git"])
 def test_each_install_does_the_main_job_outside_the_checkout(how, small_bag, tmp_path):
-    source, prefix = tmp_path / "src" / "ros_vloc", tmp_path / "install"
-    shutil.copytree(
-        ROOT,
-        source,
-        ignore=shutil.ignore_patterns(".*", "out", "build", "*.egg-info", "__pycache__", "*.db"),
-    )
+    source, prefix = copy_of_checkout(tmp_path), tmp_path / "install"
 
     def run(*command, **environment):
         done = subprocess.run(
@@ -163,7 +163,7 @@ def test_each_install_does_the_main_job_outside_the_checkout(how, small_bag, tmp
     if how == "colcon":
         run(sys.executable, "-m", "colcon", "build", "--merge-install")
     elif how == "wheel":
-        run(*pip, "wheel", "--no-deps", source)
+        run(*pip, "wheel", "--no-deps", "--no-build-isolation", source)
         run(
             *pip,
             "install",
@@ -185,6 +185,7 @@ def test_each_install_does_the_main_job_outside_the_checkout(how, small_bag, tmp
             "install",
             "--no-deps",
             "--ignore-installed",
+            "--no-build-isolation",
             "--prefix",
             prefix,
             f"git+{source.as_uri()}",
@@ -203,3 +204,17 @@ def test_each_install_does_the_main_job_outside_the_checkout(how, small_bag, tmp
     assert (programs / "vloc_relocalizer").exists() and (
         prefix / "share" / "ros_vloc" / "launch" / "mapping.launch.xml"
     ).exists()
+
+
+def test_colcon_can_install_by_links(tmp_path):
+    """It needs the setuptools and packaging that `make install` holds."""
+    copy_of_checkout(tmp_path)
+    done = subprocess.run(
+        [sys.executable, "-m", "colcon", "build", "--symlink-install"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    launch = tmp_path / "install" / "ros_vloc" / "share" / "ros_vloc" / "launch"
+    assert (launch / "mapper_node.launch.py").is_symlink()

@@ -68,11 +68,15 @@ def install(work: Path) -> list[Path]:
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "out", "build", "*.egg-info"))
     pip("install", "--no-deps", "--no-compile", "--no-build-isolation", "--target", package, source)
     (metadata,) = package.glob("*.dist-info")
-    wanted = JETPACK + FOR_TORCH + [
-        f"{requirement.name}{requirement.specifier}"
-        for requirement in map(Requirement, Distribution.at(metadata).requires)
-        if not requirement.marker or requirement.marker.evaluate(JETSON | {"extra": ""})
-    ]
+    wanted = (
+        JETPACK
+        + FOR_TORCH
+        + [
+            f"{requirement.name}{requirement.specifier}"
+            for requirement in map(Requirement, Distribution.at(metadata).requires)
+            if not requirement.marker or requirement.marker.evaluate(JETSON | {"extra": ""})
+        ]
+    )
     installed = libraries / "wanted.txt"
     if not installed.exists() or installed.read_text().split() != wanted:
         shutil.rmtree(libraries, ignore_errors=True)
