@@ -129,9 +129,24 @@ def test_a_wrong_focal_length_is_measured():
     seen = observed(rng, truth, noise=1e-4)
     seen.rays[:] /= 1.02
     reprojection = Reprojection(seen, truth)
-    assert reprojection.free_focal(reprojection.refine(truth, 20))[0] == pytest.approx(
-        0.02, abs=0.005
-    )
+    lens = reprojection.fit(truth, np.zeros(6), (0.2,), [1.5] * 8)[1]
+    assert lens[0] == pytest.approx(-0.02, abs=0.005)
+
+
+@seeds
+def test_the_reprojection_s_jacobian_is_its_slope(seed):
+    rng = np.random.default_rng(seed)
+    pose, lens = random_pose(rng), rng.normal(0, 0.05, 6)
+    seen = observed(rng, pose)
+    seen.covariances[:] = np.diag([1, 4, 9]) * 1e-4
+    reprojection = Reprojection(seen, pose)
+    rows = reprojection.linearise(pose, lens, 12, np.inf)
+    for column, step in enumerate(1e-6 * np.eye(12)):
+        ahead, behind = (
+            reprojection.linearise(pose.moved(s[:6]), lens + s[6:], 0, np.inf)
+            for s in (step, -step)
+        )
+        assert (ahead - behind)[:, 0] / 2e-6 == pytest.approx(rows[:, column], rel=1e-4, abs=1e-3)
 
 
 @seeds

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from ros_vloc import Camera, Fix, Frame, LocalizationSettings, Navigator, Reason
-from ros_vloc.relocalization.nearby import Expectation
+from ros_vloc.relocalization.scoring import Prior
 from support import assert_close
 from tools import scenes, trials
 from tools.cases import CASES, HLOC, Score, frames_of, localizer_of, map_frames
@@ -93,8 +93,8 @@ def test_aliked_localises_and_tracks_a_rolled_camera(quarters, case_map):
     frames = list(trials.applied(trials.rolled(quarters), frames_of("lounge")[3::15]))
     score = Score.of(frames, localizer.cold)
     assert score.wrong == 0 and score.within(0.25) >= 3
-    near = localizer.locate(frames[1], Expectation(frames[1].map_from_camera, 0.3, 10))
-    assert near.stage == "near"
+    near = localizer.locate(frames[1], Prior.within(frames[1].map_from_camera, 0.3, 10))
+    assert_close(near.map_from_camera, frames[1].map_from_camera, 0.25, 5)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_at_camera_rate_no_frame_waits_for_a_refresh(room, room_map):
         assert_close(navigator.locate(frame).map_from_camera, frame.map_from_camera, 0.05, 1)
         assert list(localizer.stopwatch.take()) == ["tracking"]
         localizer.catch_up()
-        refreshes += "verification" in localizer.stopwatch.take()
+        refreshes += "extraction" in localizer.stopwatch.take()
     assert refreshes == 2
 
 
@@ -180,6 +180,6 @@ def test_a_mask_hides_what_it_covers(room_map, queries):
     mask = np.ones_like(queries[0].image)
     mask[:, :320] = 0
     navigator = Navigator(localizer_of(room_map), LocalizationSettings())
-    for step, stage in enumerate(("glance", "tracked")):
+    for step, stage in enumerate(("coarse", "tracked")):
         fix = navigator.locate(replace(queries[0], mask=mask, stamp=step * 10**7))
         assert fix.stage == stage and fix.evidence.pixels[:, 0].min() > 320

@@ -11,6 +11,7 @@ from ros_vloc.features.sift import SiftExtractor
 from ros_vloc.features.types import Extractor, Matcher
 from ros_vloc.runtime.choice import choose_runtime
 from ros_vloc.runtime.graph import Runtime
+from ros_vloc.settings import RuntimeSettings
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ def load_method(name: str, runtime: str | Runtime = "auto") -> Method:
     if name not in KINDS:
         raise VlocError(f"unknown features {name!r}; this version knows {', '.join(KINDS)}")
     kind = KINDS[name]
+    if isinstance(runtime, str):
+        RuntimeSettings(runtime)
     if not kind.networks:
         return Method(kind, SiftExtractor(), None, "opencv")
     for network in kind.networks:

@@ -7,6 +7,7 @@ Turning a picture changes its descriptors by very nearly a linear map (Bökman e
 from __future__ import annotations
 
 import hashlib
+import io
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +15,11 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial import cKDTree
 
+from ros_vloc.cache import cached
 from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features, unit
 from ros_vloc.features.views import MIRROR, QueryFeatures, moved, rotation, warped
-from ros_vloc.output import atomic_write
-from ros_vloc.runtime.graph import cache_folder
 
 log = logging.getLogger(__name__)
 
@@ -32,16 +32,14 @@ class Steering:
     def __init__(self, method: Method) -> None:
         self.turns = () if method.kind.survives_turning else TURNS
         source = Path(__file__).read_bytes() + method.kind.weights_hash.encode()
-        file = (
-            cache_folder()
-            / f"steering-{method.kind.name}-{hashlib.sha256(source).hexdigest()[:16]}.npy"
-        )
-        if not file.exists():
+        name = f"steering-{method.kind.name}-{hashlib.sha256(source).hexdigest()[:16]}.npy"
+
+        def learn() -> bytes:
             log.info("learning how %s descriptors turn; this is done once", method.kind.name)
-            maps = _fit(method, [MIRROR, *map(rotation, self.turns)])
-            with atomic_write(file) as scratch:
-                np.save(scratch, maps)
-        self._mirror, *turns = np.load(file, allow_pickle=False)
+            np.save(file := io.BytesIO(), _fit(method, [MIRROR, *map(rotation, self.turns)]))
+            return file.getvalue()
+
+        self._mirror, *turns = cached(name, learn, lambda saved: np.load(io.BytesIO(saved)))
         self._turns = dict(zip(self.turns, turns, strict=True))
 
     def turned(self, query: QueryFeatures, degrees: int) -> QueryFeatures:

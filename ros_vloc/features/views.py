@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -27,15 +26,14 @@ class QueryFeatures:
 
     #: In the scaled picture's pixels.
     features: Features
-    #: The same keypoints in the frame's pixels.
+    #: The same keypoints in the frame's pixels, and the frame's longer side.
     pixels: np.ndarray
+    side: int
     rays: np.ndarray
     #: How far each ray moves for one of the scaled picture's pixels.
     pixel_sizes: np.ndarray
     #: Degrees that the picture was turned by before the extractor saw it.
     turn: int = 0
-    #: Extracts from the same picture mirrored, for features that steer poorly.
-    in_a_mirror: Callable[[], QueryFeatures] | None = None
 
     @staticmethod
     def of(features: Features, camera: Camera) -> QueryFeatures:
@@ -45,6 +43,7 @@ class QueryFeatures:
         return QueryFeatures(
             features[usable],
             features.pixels[usable],
+            max(camera.size),
             rays[usable],
             camera.pixel_sizes(rays[usable]),
         )
@@ -53,8 +52,13 @@ class QueryFeatures:
         return len(self.rays)
 
     def __getitem__(self, rows: np.ndarray) -> QueryFeatures:
-        arrays = self.pixels[rows], self.rays[rows], self.pixel_sizes[rows]
-        return QueryFeatures(self.features[rows], *arrays, self.turn)
+        arrays = self.rays[rows], self.pixel_sizes[rows]
+        return QueryFeatures(self.features[rows], self.pixels[rows], self.side, *arrays, self.turn)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """In the frame, as shares of its longer side."""
+        return np.asarray(np.clip(self.pixels / self.side, 0, 1), float)
 
 
 def full_scale(camera: Camera) -> float:
@@ -87,11 +91,8 @@ def observe(
     usable = unmasked(frame, pixels, margin=MASK_MARGIN / scale) & np.isfinite(rays[:, 0])
     if not usable.all():
         features, pixels, rays = features[usable], pixels[usable], rays[usable]
-    again = partial(observe, frame, scale, method, turn, not mirrored)
     sizes = frame.camera.pixel_sizes(rays) / scale
-    return QueryFeatures(
-        features, pixels, rays @ flip, sizes, turn, again if method.kind.steers_poorly else None
-    )
+    return QueryFeatures(features, pixels, max(frame.camera.size), rays @ flip, sizes, turn)
 
 
 def rotation(degrees: float) -> np.ndarray:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from ros_vloc.geometry.camera import dehomogenise
-from ros_vloc.geometry.pose import Pose, exp_rotation, skew
+from ros_vloc.compiled import compiled
+from ros_vloc.geometry.p3p import consensus
+from ros_vloc.geometry.pose import Pose
 
 #: The scale, in sigmas, of the Cauchy loss.
 ROBUST_SCALE = 1.5
 MIN_POINTS = 6
 #: The median length, in sigmas, of a normal error in two dimensions.
 MEDIAN_ERROR = 1.177
+#: How a camera differs from its calibration: the share that its focal length is longer by, its
+#: principal point's shift in focal lengths, and its turn about x, y and z while a rolling shutter
+#: moves one focal length down the image.
+AS_CALIBRATED = np.zeros(6)
 
 
 @dataclass(frozen=True)
@@ -47,26 +54,23 @@ def usac(threshold: float, iterations: int) -> cv2.UsacParams:
     return parameters
 
 
-def ransac_pose(seen: Correspondences, sigmas: float, iterations: int) -> Pose | None:
-    """The pose that puts the most points within so many sigmas of their rays."""
+def ransac_pose(
+    seen: Correspondences,
+    sigmas: float,
+    iterations: int,
+    groups: np.ndarray | None = None,
+    least: int = MIN_POINTS,
+) -> Pose | None:
+    """The pose that puts the most points within so many sigmas of their rays. See `consensus`."""
     if len(seen) < MIN_POINTS:
         return None
-    # OpenCV works in float32, which UTM coordinates would swamp, and expects pixel-sized errors.
-    centre, unit = np.median(seen.points, axis=0), float(np.median(seen.sigmas))
-    try:
-        found, _, turn, shift, _ = cv2.solvePnPRansac(
-            seen.points - centre,
-            seen.rays / unit,
-            np.diag([1 / unit, 1 / unit, 1]),
-            None,  # type: ignore[arg-type]
-            params=usac(sigmas, iterations),
-        )
-    except cv2.error:  # degenerate points
-        return None
-    if not found or not np.isfinite([turn, shift]).all():
-        return None
-    rotation = exp_rotation(turn).T
-    return Pose(rotation, centre - rotation @ shift.ravel())
+    # The votes are counted in float32, which UTM coordinates would swamp.
+    centre = seen.points.mean(axis=0)
+    groups = np.zeros(len(seen), np.int64) if groups is None else groups.astype(np.int64)
+    rays, reaches, points = _floats(seen.rays, seen.sigmas * sigmas, seen.points - centre)
+    found, weight = consensus(rays, reaches, points, groups, least, iterations)
+    rotation = found[:, :3].T.copy()
+    return Pose(rotation, centre - rotation @ found[:, 3]) if weight > 3 else None
 
 
 def ray_jacobians(local: np.ndarray) -> np.ndarray:
@@ -83,82 +87,214 @@ class Reprojection:
 
     def __init__(self, seen: Correspondences, near: Pose) -> None:
         self.seen = seen
-        of_point = ray_jacobians(near.apply_inverse(seen.points)) @ near.rotation.T
-        spread = of_point @ seen.covariances @ of_point.transpose(0, 2, 1)
-        # The inverse Cholesky factor of each 2x2 covariance.
-        first = np.sqrt(spread[:, 0, 0] + seen.sigmas**2)
-        shared = spread[:, 0, 1] / first
-        second = np.sqrt(np.maximum(spread[:, 1, 1] - shared**2, 0) + seen.sigmas**2)
-        #: The area that each point may land in, over the area of its ray's own noise.
-        self.vagueness = first * second / seen.sigmas**2
-        self._whitening = np.zeros((len(seen), 2, 2))
-        self._whitening[:, 0, 0] = 1 / first
-        self._whitening[:, 1, 0] = -shared / (first * second)
-        self._whitening[:, 1, 1] = 1 / second
+        self._rays, self._points = _floats(seen.rays, seen.points)
+        self._whitening = _whitening(
+            self._points, *_floats(seen.covariances, seen.sigmas, near.rotation, near.translation)
+        )
 
-    def errors(self, pose: Pose) -> np.ndarray:
+    @property
+    def areas(self) -> np.ndarray:
+        """The product of each ray's two sigmas."""
+        return np.asarray(1 / (self._whitening[:, 0] * self._whitening[:, 2]))
+
+    def errors(self, pose: Pose, lens: np.ndarray = AS_CALIBRATED) -> np.ndarray:
         """Each point's distance from its ray, in sigmas; infinite behind the camera."""
-        local = pose.apply_inverse(self.seen.points)
-        return np.where(
-            local[:, 2] > 1e-3, np.hypot(*self._residuals(dehomogenise(local)).T), np.inf
+        residuals = self.linearise(pose, lens, 0, math.inf)
+        return np.asarray(np.hypot(residuals[0::2, 0], residuals[1::2, 0]))
+
+    def linearise(self, pose: Pose, lens: np.ndarray, unknowns: int, scale: float) -> np.ndarray:
+        """Two rows for each point: its Jacobian by the first `unknowns` of the pose's step and the
+        lens, then its residual. A Cauchy loss of this `scale` weights them."""
+        rotation, position = _floats(pose.rotation, pose.translation)
+        return _linearise(
+            self._rays, self._points, self._whitening, rotation, position, lens, unknowns, scale
         )
 
     def refine(self, pose: Pose, iterations: int = 4) -> Pose:
-        for _ in range(iterations):
-            jacobian, residuals = self._linearise(pose)
-            step = -np.linalg.solve(_damped(jacobian.T @ jacobian), jacobian.T @ residuals)
-            pose = pose.moved(step)
-            if np.sum((jacobian @ step) ** 2) < 0.05:
-                break
-        return pose
+        return self.fit(pose, AS_CALIBRATED, (), [ROBUST_SCALE] * iterations)[0]
 
-    def covariances(self, pose: Pose, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fit(
+        self, pose: Pose, lens: np.ndarray, lens_sigmas: Sequence[float], scales: Sequence[float]
+    ) -> tuple[Pose, np.ndarray]:
+        """Gauss-Newton, a step for each of the loss's `scales`. The lens is free within its sigmas."""
+        precisions, lens = _precisions(lens_sigmas), lens.copy()
+        free = slice(len(lens_sigmas))
+        for scale in scales:
+            rows = self.linearise(pose, lens, len(precisions), float(scale))
+            step, gain = _gauss_newton_step(rows, precisions, lens)
+            pose = pose.moved(step[:6])
+            lens[free] += step[6:]
+            if gain < 0.05 and scale == scales[-1]:
+                break
+        return pose, lens
+
+    def covariances(
+        self,
+        pose: Pose,
+        groups: np.ndarray,
+        lens: np.ndarray = AS_CALIBRATED,
+        lens_sigmas: Sequence[float] = (),
+        scale: float = ROBUST_SCALE,
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The pose's covariance, twice over.
 
         First as if all errors were independent and of the stated size. Then by how far the pose
         moves when each group of points is left out (a jackknife), which shows errors they share.
         """
-        jacobian, residuals = self._linearise(pose)
-        members = np.repeat(groups, 2) == np.unique(groups)[:, None]
-        parts = (members[:, None, :] * jacobian.T) @ np.c_[jacobian, residuals]
-        information = _damped(jacobian.T @ jacobian)
+        precisions = _precisions(lens_sigmas)
+        rows = self.linearise(pose, lens, len(precisions), scale)
+        parts = _group_products(rows, groups.astype(np.int64))
+        information = parts[:, :-1, :-1].sum(axis=0) + np.diag(precisions)
+        information += np.diag(_DAMPING * information.diagonal() + _TINY)
         # A group that alone fixes a direction is not quite left out, or the pose would fly off.
-        moves = np.linalg.solve(information - 0.9 * parts[:, :, :6], parts[:, :, 6:])[:, :, 0]
-        return np.linalg.inv(information), moves.T @ moves
-
-    def free_focal(self, pose: Pose, iterations: int = 4) -> tuple[float, float, np.ndarray]:
-        """If the focal length were free too: by what share the rays would widen, that share's sigma,
-        and the pose's step for each unit of it."""
-        share = 0.0
-        for _ in range(iterations):
-            jacobian, residuals = self._linearise(pose, widening=share)
-            covariance = np.linalg.inv(_damped(jacobian.T @ jacobian))
-            step = -covariance @ jacobian.T @ residuals
-            pose, share = pose.moved(step[:6]), float(np.clip(share + step[6], -0.5, 1))
-            if abs(step[6]) < 0.005:
-                break
-        return share, float(np.sqrt(covariance[6, 6])), covariance[:6, 6] / covariance[6, 6]
-
-    def _residuals(self, predicted: np.ndarray) -> np.ndarray:
-        return np.asarray(np.einsum("nij,nj->ni", self._whitening, predicted - self.seen.rays))
-
-    def _linearise(
-        self, pose: Pose, widening: float | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """By the pose's step, and by the rays' widening if one is given."""
-        offsets, narrowing = self.seen.points - pose.translation, 1 / (1 + (widening or 0))
-        local = offsets @ pose.rotation
-        predicted = dehomogenise(local) * narrowing
-        residuals = self._residuals(predicted)
-        of_point = self._whitening @ ray_jacobians(local) @ (pose.rotation.T * narrowing)
-        columns = [-of_point, of_point @ skew(offsets)]
-        if widening is not None:
-            columns.append(self._whitening @ predicted[:, :, None] * -narrowing)
-        weights = (local[:, 2] > 1e-3) / np.sqrt(1 + np.sum(residuals**2, axis=1) / ROBUST_SCALE**2)
-        jacobian = np.concatenate(columns, axis=2) * weights[:, None, None]
-        return jacobian.reshape(-1, jacobian.shape[2]), (residuals * weights[:, None]).ravel()
+        moves = np.linalg.solve(information - 0.9 * parts[:, :-1, :-1], parts[:, :-1, -1:])[
+            :, :6, 0
+        ]
+        return np.linalg.inv(information)[:6, :6], moves.T @ moves
 
 
-def _damped(information: np.ndarray) -> np.ndarray:
-    """Invertible even when the points leave a direction free; that direction's sigma is huge."""
-    return np.asarray(information + np.diag(1e-6 + 1e-12 * np.diag(information)))
+#: These keep a system solvable when the points leave a direction free; its sigma is then huge.
+_DAMPING, _TINY = 1e-10, 1e-30
+
+
+def _floats(*arrays: np.ndarray) -> list[np.ndarray]:
+    """Of the one type and layout that the kernels are compiled for."""
+    return [np.ascontiguousarray(array, np.float64) for array in arrays]
+
+
+def _precisions(lens_sigmas: Sequence[float]) -> np.ndarray:
+    return np.array([0.0] * 6 + [sigma**-2 for sigma in lens_sigmas])
+
+
+@compiled
+def _projected(
+    point: np.ndarray, rotation: np.ndarray, position: np.ndarray, by_point: np.ndarray
+) -> tuple[float, float, float]:
+    """A point's ray and depth. Fills in the ray's (2, 3) Jacobian by the point."""
+    x = y = z = 0.0
+    for i in range(3):
+        offset = point[i] - position[i]
+        x, y, z = (
+            x + offset * rotation[i, 0],
+            y + offset * rotation[i, 1],
+            z + offset * rotation[i, 2],
+        )
+    x, y = x / z, y / z
+    for i in range(3):
+        by_point[0, i] = (rotation[i, 0] - x * rotation[i, 2]) / z
+        by_point[1, i] = (rotation[i, 1] - y * rotation[i, 2]) / z
+    return x, y, z
+
+
+@compiled
+def _whitening(
+    points: np.ndarray,
+    covariances: np.ndarray,
+    sigmas: np.ndarray,
+    rotation: np.ndarray,
+    position: np.ndarray,
+) -> np.ndarray:
+    """The three entries of the inverse Cholesky factor of each ray's covariance."""
+    factors, by_point = np.empty((len(points), 3)), np.empty((2, 3))
+    for row in range(len(points)):
+        xx = xy = yy = 0.0
+        if _projected(points[row], rotation, position, by_point)[2] > 0:
+            for i in range(3):
+                for j in range(3):
+                    xx += by_point[0, i] * covariances[row, i, j] * by_point[0, j]
+                    xy += by_point[0, i] * covariances[row, i, j] * by_point[1, j]
+                    yy += by_point[1, i] * covariances[row, i, j] * by_point[1, j]
+        first = math.sqrt(max(xx, 0.0) + sigmas[row] ** 2)
+        second = math.sqrt(max(yy - (xy / first) ** 2, 0.0) + sigmas[row] ** 2)
+        factors[row, 0], factors[row, 2] = 1 / first, 1 / second
+        factors[row, 1] = -xy / (first * first * second)
+    return factors
+
+
+@compiled
+def _linearise(
+    rays: np.ndarray,
+    points: np.ndarray,
+    whitening: np.ndarray,
+    rotation: np.ndarray,
+    position: np.ndarray,
+    lens: np.ndarray,
+    unknowns: int,
+    scale: float,
+) -> np.ndarray:
+    rows = np.zeros((2 * len(rays), unknowns + 1))
+    by_point, plain = np.empty((2, 3)), np.zeros((2, 12))
+    for row in range(len(rays)):
+        x, y, z = _projected(points[row], rotation, position, by_point)
+        if not z > 0:
+            rows[2 * row, unknowns] = 0.0 if unknowns else np.inf
+            continue
+        # The shutter acts by the row that the point was seen in, which no unknown changes.
+        u, v = rays[row, 0], rays[row, 1]
+        plain[0, 6], plain[1, 6], plain[0, 7], plain[1, 8] = x, y, 1.0, 1.0
+        plain[0, 9], plain[0, 10], plain[0, 11] = v * u * v, -v * (1 + u * u), v * v
+        plain[1, 9], plain[1, 10], plain[1, 11] = v * (1 + v * v), -v * u * v, -v * u
+        dx, dy = x - u, y - v
+        for i in range(6):
+            dx, dy = dx + plain[0, 6 + i] * lens[i], dy + plain[1, 6 + i] * lens[i]
+        first, shared, second = whitening[row, 0], whitening[row, 1], whitening[row, 2]
+        dx, dy = first * dx, shared * dx + second * dy
+        weight = 1 / math.sqrt(1 + (dx * dx + dy * dy) / (scale * scale))
+        rows[2 * row, unknowns], rows[2 * row + 1, unknowns] = weight * dx, weight * dy
+        if not unknowns:
+            continue
+        for axis in range(2):
+            for i in range(3):
+                j, k = (i + 1) % 3, (i + 2) % 3
+                plain[axis, i] = -by_point[axis, i] * (1 + lens[0])
+                plain[axis, 3 + i] = (1 + lens[0]) * (
+                    by_point[axis, j] * (points[row, k] - position[k])
+                    - by_point[axis, k] * (points[row, j] - position[j])
+                )
+        for i in range(unknowns):
+            rows[2 * row, i] = weight * first * plain[0, i]
+            rows[2 * row + 1, i] = weight * (shared * plain[0, i] + second * plain[1, i])
+    return rows
+
+
+@compiled
+def _group_products(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each group, the product of its points' rows with themselves."""
+    width, count = rows.shape[1], 1
+    for group in groups:
+        count = max(count, group + 1)
+    products = np.zeros((count, width, width))
+    for row in range(len(rows)):
+        product = products[groups[row // 2]]
+        for i in range(width):
+            for j in range(width):
+                product[i, j] += rows[row, i] * rows[row, j]
+    return products
+
+
+@compiled
+def _gauss_newton_step(
+    rows: np.ndarray, precisions: np.ndarray, lens: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The step, and how much it lowers the sum of squares."""
+    size = len(precisions)
+    system = _group_products(rows, np.zeros(len(rows) // 2, np.int64))[0]
+    for i in range(size):
+        system[i, i] += precisions[i] + _DAMPING * system[i, i] + _TINY
+        if i >= 6:
+            system[i, size] += precisions[i] * lens[i - 6]
+    step, gain = np.zeros(size), 0.0
+    for i in range(size):  # positive definite, so elimination needs no pivoting
+        gain += system[i, size] ** 2 / system[i, i]
+        for j in range(i + 1, size):
+            factor = system[j, i] / system[i, i]
+            for k in range(i, size + 1):
+                system[j, k] -= factor * system[i, k]
+    if not 0 <= gain < np.inf:
+        return step, 0.0
+    for i in range(size - 1, -1, -1):
+        total = -system[i, size]
+        for j in range(i + 1, size):
+            total -= system[i, j] * step[j]
+        step[i] = total / system[i, i]
+    return step, gain

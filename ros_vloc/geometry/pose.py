@@ -86,7 +86,13 @@ def exp_rotation(vector: np.ndarray) -> np.ndarray:
 
 
 def log_rotation(matrix: np.ndarray) -> np.ndarray:
-    return np.asarray(Rotation.from_matrix(matrix).as_rotvec())
+    """SciPy takes a hundred times as long, so it gets only turns near 180°, where this loses the axis."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = matrix.tolist()
+    axis, cosine = (zy - yz, xz - zx, yx - xy), xx + yy + zz - 1  # twice the sine, and the cosine
+    if cosine < -1.99:
+        return np.asarray(Rotation.from_matrix(matrix).as_rotvec())
+    sine = math.hypot(*axis)
+    return np.array(axis) * (math.atan2(sine, cosine) / sine if sine else 0.0)
 
 
 def skew(vectors: np.ndarray) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from ros_vloc.expect import expect, or_default
 from ros_vloc.features.method import Method, load_method
 from ros_vloc.research.choice import load_hooks
-from ros_vloc.settings import MethodSettings
+from ros_vloc.settings import LocalizationSettings, MethodSettings
 from ros_vloc.store.reader import Map
 from ros_vloc.tracking.follower import Follower
 
@@ -14,5 +15,10 @@ class Localizer(Follower):
         self, place: Map, runtime: str | Method = "auto", settings: MethodSettings | None = None
     ) -> None:
         """`runtime` is a runtime's name, or the map's method if that is already loaded."""
+        expect("place", place, Map)
+        expect("runtime", runtime, str, Method)
+        settings = or_default("settings", settings, MethodSettings)
         method = load_method(place.kind.name, runtime) if isinstance(runtime, str) else runtime
-        super().__init__(place, method, load_hooks(settings or MethodSettings(), place, method))
+        super().__init__(place, method, load_hooks(settings, place, method))
+        if isinstance(settings, LocalizationSettings):
+            self.relocalizer.max_sigma = settings.max_sigma

@@ -8,7 +8,7 @@ from ros_vloc.features.method import load_method
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import full_scale, scaled_size
 from ros_vloc.geometry.camera import Camera
-from ros_vloc.relocalization.cascade import load_engines, scales_for
+from ros_vloc.relocalization.passes import load_engines, scales_for
 
 
 def prepare(

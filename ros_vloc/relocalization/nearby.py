@@ -2,95 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial import cKDTree
 
-from ros_vloc.features.types import Features, unit
-from ros_vloc.geometry.camera import Camera, dehomogenise, homogeneous
+from ros_vloc.compiled import compiled
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.relocalization.matches import Matches
 from ros_vloc.retrieval.index import top
 from ros_vloc.store.reader import Map
 
-CONSIDERED = 200
-SHORTLIST = 8
-#: A double found within this many metres is taken to extend to here.
-DOUBLE_REACH, DOUBLES_CONSIDERED, MAX_DOUBLES = 6.0, 12, 2
-#: The distance at which a turn and a shift change the view alike.
-TYPICAL_DEPTH = 2.0
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """Where the camera should be, and how far from there a fix may be and still be that place."""
-
-    map_from_camera: Pose
-    metres: float
-    degrees: float
-
-    def allows(self, pose: Pose) -> bool:
-        metres, degrees = self.map_from_camera.distance_to(pose)
-        return metres <= self.metres and degrees <= self.degrees
-
-    def plausible(self, matches: Matches) -> Matches:
-        """The matches that some pose which this allows could explain."""
-        local = self.map_from_camera.apply_inverse(matches.seen.points)
-        ranges = np.linalg.norm(local, axis=1)
-        reach = np.radians(self.degrees) + np.arcsin(np.minimum(self.metres / ranges, 1))
-        cosines = np.sum(unit(homogeneous(matches.seen.rays)) * local, axis=1) / ranges
-        return matches[cosines > np.cos(reach)]
-
-
-@dataclass(frozen=True)
-class Nearby:
-    keyframes: np.ndarray
-    #: Degrees that the image must be turned by to look as it did from the first of them.
-    roll: float
-
-    def rank(self, features: Features, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return self.keyframes[:count], np.ones(len(self.keyframes[:count]))
+CONSIDERED, SHORTLIST = 200, 10
+#: A double that was found within this many times the distance to the scene is taken to extend to here.
+DOUBLE_REACH, DOUBLES_CONSIDERED, MOST_DOUBLES = 2.0, 12, 2
 
 
 class Neighbourhoods:
     def __init__(self, map_: Map) -> None:
         self._map, self._tree = map_, cKDTree(map_.positions)
 
-    def doubles(
-        self, pose: Pose, camera: Camera, resembles: Callable[[list[int]], bool]
+    def scene_distance(self, pose: Pose) -> float:
+        """As the nearest keyframe saw it."""
+        keyframe = self._map.keyframe(int(self._tree.query(pose.translation)[1]))
+        ranges = np.linalg.norm(keyframe.landmarks.points - keyframe.pose.translation, axis=1)
+        return float(np.median(ranges)) if len(ranges) else 1.0
+
+    def around(
+        self, pose: Pose, scene_distance: float, half_view: np.ndarray, also: list[int]
     ) -> list[int]:
-        """The keyframes at the places that mapping found to look like this one, if the frame does."""
-        known = self._map.lookalikes
-        distances = np.linalg.norm(known[:, :3] - pose.translation, axis=1)
-        poses: list[Pose] = []
-        for row in top(-distances, DOUBLES_CONSIDERED) if len(known) else ():
-            double = Pose.from_values(known[row, 3:]) @ pose
-            fresh = all(double.distance_to(other)[0] > 0.5 for other in poses)
-            if distances[row] < DOUBLE_REACH and fresh and len(poses) < MAX_DOUBLES:
-                poses.append(double)
-        poses = [double for double in poses if resembles(self._closest(double).tolist())]
-        return [
-            int(index) for double in poses for index in self.around(double, camera).keyframes[:4]
-        ]
-
-    def around(self, pose: Pose, camera: Camera) -> Nearby:
-        near = self._closest(pose)
-        in_view = []
-        for index in near:
-            points = self._map.keyframe(int(index)).landmarks.points[::8]
-            in_view.append(np.count_nonzero(camera.sees(dehomogenise(pose.apply_inverse(points)))))
-        # Nearness keeps a say, since a far keyframe sees the same things differently.
-        near = near[top(np.array(in_view) * np.linspace(1, 0.6, len(near)), SHORTLIST)]
-        turn = self._map.rotations[near[0]].T @ pose.rotation
-        return Nearby(
-            near, float(np.degrees(np.arctan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1])))
-        )
-
-    def _closest(self, pose: Pose) -> np.ndarray:
+        """Best first. `half_view` is the widest ray along x and y, and `also` are keyframes to consider."""
         distances, near = map(
             np.atleast_1d, self._tree.query(pose.translation, min(CONSIDERED, len(self._map)))
         )
         turns = np.arccos(np.clip(self._map.rotations[near, :, 2] @ pose.rotation[:, 2], -1, 1))
-        return np.asarray(near[top(-distances - TYPICAL_DEPTH * turns, SHORTLIST)])
+        listed = [*also, *near[top(-distances / scene_distance - turns, SHORTLIST)].tolist()]
+        rotation, position = np.ascontiguousarray(pose.rotation), pose.translation.copy()
+        overlaps = {
+            index: _overlap(
+                self._map.keyframe(index).landmarks.points,
+                *(self._map.positions[index].copy(), rotation, position, half_view),
+            )
+            for index in listed
+        }
+        return sorted(filter(overlaps.get, overlaps), key=lambda index: -overlaps[index])
+
+    def doubles(self, pose: Pose, scene_distance: float) -> list[Pose]:
+        """The same pose at the places that mapping found to look like this one."""
+        known, poses = self._map.lookalikes, [pose]
+        distances = np.linalg.norm(known[:, :3] - pose.translation, axis=1) / scene_distance
+        for row in top(-distances, DOUBLES_CONSIDERED) if len(known) else ():
+            if distances[row] < DOUBLE_REACH and len(poses) <= MOST_DOUBLES:
+                double = Pose.from_values(known[row, 3:]) @ pose
+                if all(double.distance_to(other)[0] > scene_distance / 5 for other in poses):
+                    poses.append(double)
+        return poses[1:]
+
+    def roll(self, pose: Pose, keyframe: int) -> float:
+        """Degrees that the image must be turned by to look as it did from a keyframe."""
+        turn = self._map.rotations[keyframe].T @ pose.rotation
+        return float(np.degrees(np.arctan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1])))
+
+
+@compiled
+def _overlap(
+    points: np.ndarray,
+    viewpoint: np.ndarray,
+    rotation: np.ndarray,
+    position: np.ndarray,
+    half_view: np.ndarray,
+) -> float:
+    """The points in view, each counted by how like it looked from the `viewpoint`."""
+    total = 0.0
+    for row in range(0, len(points), 3):
+        x = y = z = now = then = both = 0.0
+        for i in range(3):
+            offset, earlier = points[row, i] - position[i], points[row, i] - viewpoint[i]
+            x, y, z = (
+                x + offset * rotation[i, 0],
+                y + offset * rotation[i, 1],
+                z + offset * rotation[i, 2],
+            )
+            now, then, both = now + offset**2, then + earlier**2, both + offset * earlier
+        if abs(x) < z * half_view[0] and abs(y) < z * half_view[1] and both > 0:
+            total += (both * both / (now * then)) ** 2 * np.sqrt(min(now / then, then / now))
+    return total

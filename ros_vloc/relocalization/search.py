@@ -1,225 +1,311 @@
-"""One sighting held against the map: its candidates, its best pose and that pose's rivals."""
+"""Gathering one frame's matches. They only ever grow, and every contender gets the same effort."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from ros_vloc.features.types import Matcher
+from ros_vloc.features.method import Method
+from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.relocalization.hypothesis import (
-    INLIER_SIGMAS,
-    Hypothesis,
-    errors_under,
-    fitting,
-    propose,
-    refined,
-    seen_from_the_other_side,
-)
-from ros_vloc.relocalization.matches import (
+from ros_vloc.relocalization.hypotheses import Hypothesis, propose
+from ros_vloc.relocalization.matching import (
+    NO_MATCHES,
+    Guided,
     Matches,
+    Nearest,
     match_guided,
     match_learned,
     match_nearest,
 )
-from ros_vloc.relocalization.nearby import Expectation
-from ros_vloc.retrieval.index import Retriever
+from ros_vloc.relocalization.nearby import Neighbourhoods
+from ros_vloc.relocalization.scoring import by_chance, is_beyond, outline_of
+from ros_vloc.relocalization.views import Extract, View, Viewer
+from ros_vloc.retrieval.index import Retriever, plain_index
+from ros_vloc.retrieval.layout import LayoutRanker
+from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 from ros_vloc.store.records import MapKeyframe
 
-RETRIEVED = 60
 #: So many candidates are matched at first, and so many if that leaves doubt.
-FIRST_CANDIDATES, ALL_CANDIDATES = 4, 10
-#: With this many inliers, more candidates would add nothing.
-PLENTY = 50
-PLACES_TRIED = 3
+FIRST_CANDIDATES, ALL_CANDIDATES = 4, 6
+#: Each pose that is in contention gets this many of the keyframes that saw what it sees.
+KEYFRAMES_EACH = 4
+#: So many other places are tried, if they do this share as well as the best by a cheaper measure.
+OTHER_PLACES, CONTENDING_SHARE = 3, 0.6
+#: A pose with this many times the evidence of chance shows the camera's roll.
+SURE = 4.0
 GUIDED_KEYFRAMES = 6
-POOLED_KEYFRAMES = 5
-#: One other place is always examined, and more if retrieval scores them at least this share of the best.
-RIVAL_SCORE = 0.5
-RIVAL_PLACES = 4
-#: A known double is matched if retrieval scores it this share of the best.
-FAINT_SCORE = 0.35
-MIN_MATCHES = 8
-#: A place that scores this well gets as many keyframes matched as the first.
-CONTENDER_SCORE = 0.8
+#: What lies beyond the leader's inliers is searched alone if it has this share of the keypoints.
+MUCH_BEYOND = 0.3
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """What all searches of one map share."""
+
+    map_: Map
+    method: Method
+    viewer: Viewer
+    layout: LayoutRanker
+    neighbourhoods: Neighbourhoods
+    ranking: Retriever | None
+    stopwatch: Stopwatch
+
+    @staticmethod
+    def of(map_: Map, method: Method, ranking: Retriever | None, stopwatch: Stopwatch) -> Searcher:
+        index = plain_index(map_)
+        viewer, layout = Viewer(index, Steering(method)), LayoutRanker(map_, index.vocabulary)
+        return Searcher(map_, method, viewer, layout, Neighbourhoods(map_), ranking, stopwatch)
 
 
 class Search:
-    def __init__(
-        self,
-        map_: Map,
-        plain: Retriever,
-        chosen: Retriever,
-        query: QueryFeatures,
-        unsteered: QueryFeatures,
-        turn: int,
-    ) -> None:
-        self._map, self._chosen = map_, None if chosen is plain else chosen
-        #: As steered to a roll of `turn` degrees, and as it was found.
-        self.query, self.unsteered, self.turn = query, unsteered, turn
-        # The checks on a pose go by plain likeness, whichever method ranks the candidates.
-        alike, self.scores = plain.rank(query.features, RETRIEVED)
-        self._alike: list[int] = alike.tolist()
-        #: By keyframe. No pose had any part in making these, so they can vouch for one.
-        self.matches: dict[int, Matches] = {}
-        self.learned: dict[int, Matches] = {}
+    def __init__(self, searcher: Searcher, expected: Sequence[Pose] = ()) -> None:
+        """The keyframes round the `expected` poses are matched beside those that retrieval finds."""
+        self._with, self.map_, self._expected = searcher, searcher.map_, expected
+        #: The views that gave the best matches at each scale, the finest last.
+        self.views: list[View] = []
+        self.candidates: list[int] = []
+        #: Of the image as it is, and the poses that they allow, best first.
+        self.matches = NO_MATCHES
+        self.hypotheses: list[Hypothesis] = []
+        self.mirrored: Hypothesis | None = None
+        self._nearest: dict[View, dict[int, Nearest]] = {}
+        self._learned: dict[tuple[bool, int], Matches] = {}
+        self._mirrors: dict[View, View] = {}
+        self._searched_beyond: set[View] = set()
+        self._half_view = np.ones(2)
+        self._solved = {False: 0, True: 0}
 
-    @cached_property
-    def ranked(self) -> list[int]:
-        if self._chosen is None:
-            return self._alike
-        return [int(k) for k in self._chosen.rank(self.query.features, ALL_CANDIDATES)[0]]
+    @property
+    def view(self) -> View:
+        return self.views[-1]
 
-    def match(self, keyframes: Sequence[int]) -> None:
-        """Match by nearest neighbours, where that has not been done."""
-        if fresh := [index for index in keyframes if index not in self.matches]:
-            placed = [self._map.keyframe(index) for index in fresh]
-            found = match_nearest(self.query, placed, self._map.kind.least_similarity)
-            self.matches.update(zip(fresh, found, strict=True))
+    @property
+    def contenders(self) -> list[Hypothesis]:
+        """The poses that chance would not have given."""
+        return [each for each in self.hypotheses if each.score > by_chance(each)[1]]
 
-    def promise(self) -> int:
-        """The most matches that either of the first two candidates has."""
-        self.match(self._alike[:2])
-        return max(len(self.matches[index]) for index in self._alike[:2])
+    def turn_to_extract_at(self) -> int:
+        """The picture is turned only if steering its descriptors afterwards would not do."""
+        return self._turn() if self._with.method.kind.steers_poorly else 0
 
-    def most_matches(self) -> int:
-        return max(map(len, self.matches.values()), default=0)
+    def steered(self, found: QueryFeatures) -> QueryFeatures:
+        return self._with.viewer.steered(found, self._turn())
 
-    def resembles(self, keyframes: Sequence[int]) -> bool:
-        """Whether retrieval gives any of these keyframes a chance of being the place."""
-        floor = FAINT_SCORE * self.scores[0]
-        listed = {k for k, score in zip(self._alike, self.scores, strict=True) if score >= floor}
-        # If even the last of the list is above the floor, so may be those that did not fit in it.
-        return len(listed) == RETRIEVED or not listed.isdisjoint(keyframes)
+    def _turn(self) -> int:
+        """The roll to look at: that of the last view, or that which the expected pose has."""
+        if self.views or not self._expected or not self._with.viewer.steering.turns:
+            return self.view.turn if self.views else 0
+        near = self._around(self._expected[0])
+        roll = self._with.neighbourhoods.roll(self._expected[0], near[0]) if near else 0
+        return round(roll / 45) * 45 % 360
 
-    def match_learned(self, matcher: Matcher, preferred: Sequence[int]) -> None:
-        """Run the learned matcher on the likeliest keyframe that has not had it."""
-        for index in (*preferred, *self._by_count()):
-            if index not in self.learned:
-                self.match([index])
-                self.learned[index] = match_learned(self.query, self._map.keyframe(index), matcher)
-                return
+    def look(self, found: QueryFeatures, extract: Extract | None = None) -> None:
+        """Add a pass at another scale."""
+        with self._with.stopwatch("retrieval"):
+            view = self._with.viewer.view(found, extract, self._turn())
+            self._half_view = np.abs(found.rays).max(axis=0)
+            self._adopt(view, replacing=False)
+        known = [k for pose in self._expected for k in self._around(pose)[:KEYFRAMES_EACH]]
+        known += [k for each in self.contenders for k in self._seeing(each)[:KEYFRAMES_EACH]]
+        self._match(view, [*known, *self.candidates[:FIRST_CANDIDATES], *self._other_places(view)])
+        self._solve()
 
-    def likeliest(self) -> Hypothesis | None:
-        """The pose that the first few candidates give."""
-        self.match(self.ranked[:FIRST_CANDIDATES])
-        return self._best_place(places=1)
+    def widen(self) -> None:
+        """Rank the candidates again by their layout, and match the best of those too."""
+        with self._with.stopwatch("retrieval"):
+            scores = self._with.layout.scores(self.view.query.features, self.candidates)
+            self.candidates = [self.candidates[row] for row in np.argsort(-scores, kind="stable")]
+        self._match(self.view, self.candidates[:ALL_CANDIDATES])
+        self._solve()
 
-    def best(self, near: Expectation | None = None) -> Hypothesis | None:
-        if near:
-            self.match(self.ranked[:FIRST_CANDIDATES])
-            found = propose(near.plausible(self.unguided()), 300)
-            return found and self.sharpened(found)
-        best = self.likeliest()
-        if best is None or len(best) < PLENTY:
-            self.match(self.ranked[:ALL_CANDIDATES])
-            best = self._best_place(PLACES_TRIED)
-        return best and self.sharpened(best)
-
-    def around(self, keyframes: Sequence[int]) -> list[MapKeyframe]:
-        """The first few of these keyframes, and the first one's neighbours."""
-        near = dict.fromkeys(
-            [*keyframes[:3], *self._map.keyframe(keyframes[0]).neighbours.tolist()]
+    def roll(self) -> bool:
+        """Go on at another roll if one matches better: the camera may be on its side."""
+        viewer, best = self._with.viewer, self.view
+        if self._is_sure():
+            return False
+        with self._with.stopwatch("retrieval"):
+            others = viewer.likeliest(best, viewer.steering.turns, False, 2)
+        if others and self._with.method.kind.steers_poorly:
+            others = [viewer.extracted(other) for other in others]
+        for other in others:
+            self._match(other, other.ranked[:2])
+        best = max(
+            [best, *others],
+            key=lambda view: self._promise(view) * (1.2 if view is self.view else 1),
         )
-        return [self._map.keyframe(index) for index in list(near)[:GUIDED_KEYFRAMES]]
+        for other in others:
+            if other is not best:
+                del self._nearest[other]
+        if best is self.view:
+            return False
+        self._adopt(best, replacing=True)
+        self._match(best, self._other_places(best))
+        self.widen()
+        return True
 
-    def guided(
-        self, pose: Pose, keyframes: Sequence[int], known: Sequence[Matches] = ()
-    ) -> Hypothesis | None:
-        """The pose refitted to all the landmarks round these keyframes that are where it says."""
-        found = match_guided(
-            self.query, pose, self.around(keyframes), self._map.kind.least_similarity
-        )
-        return refined(Matches.joined([*known, found]), pose)
+    def learn(self) -> bool:
+        """Run the learned matcher on the likeliest keyframe that has not had it; False if none is left."""
+        # A weak pose may be misleading, so its keyframes take turns with the best matched.
+        by_pose = self.contenders and (len(self._learned) % 2 or self._is_sure())
+        ranked = [*(self._seeing(self.contenders[0]) if by_pose else ()), *self._by_count()]
+        fresh = [index for index in ranked if (False, index) not in self._learned]
+        self._match_learned(self.view, fresh[:1])
+        self._solve()
+        return bool(fresh)
 
-    def sharpened(self, start: Hypothesis) -> Hypothesis:
-        return self.guided(start.pose, start.keyframes, [start.inliers]) or start
-
-    def unguided(self, keyframes: Sequence[int] = (), learned: bool = True) -> Matches:
-        """The matches with these keyframes, or with all."""
-        sources = (self.matches, self.learned) if learned else (self.matches,)
-        chosen = keyframes or list(self.matches)
-        return Matches.joined(
-            [source[index] for source in sources for index in chosen if index in source]
-        )
-
-    def support(self, hypothesis: Hypothesis, learned: bool = True) -> Matches:
-        """The evidence for a pose that its own guided search did not create."""
-        return fitting(self.unguided(learned=learned), hypothesis.pose)
-
-    def rivals(self, best: Hypothesis, support: int) -> Iterator[Hypothesis]:
-        """Other poses that the matches allow, here or in other places that look like this."""
-        own = {*best.keyframes, *self._map.keyframe(best.keyframes[0]).neighbours.tolist()}
-        self.match(self._other_places(own))
-        everything = Matches.concatenated([*self.matches.values(), *self.learned.values()])
-        unexplained = everything[errors_under(everything, best.pose) > 2 * INLIER_SIGMAS]
-        for group in self._places(unexplained.sources(), RIVAL_PLACES + 1):
-            matches = Matches.joined(
-                [unexplained[np.isin(unexplained.keyframes, group[:POOLED_KEYFRAMES])]]
+    def challenge(self) -> None:
+        """Give whatever could contradict the leader as much matching as the leader has had."""
+        view, leader = self.view, self.hypotheses[0]
+        learned = sum((False, index) in self._learned for index in leader.keyframes)
+        doubles = self._with.neighbourhoods.doubles(leader.pose, leader.scene_distance)
+        places = [self._around(pose, leader.scene_distance) for pose in doubles]
+        self._match(view, [index for near in places for index in near[:2]])
+        self._search_beyond(view, leader)
+        if learned:
+            elsewhere = self._elsewhere(leader)
+            self._match_learned(
+                view, [index for near in [*places, elsewhere] for index in near[:1]]
             )
-            if len(matches) < support / 4:
-                # Too few to match the best pose; but what that leaves out could be the background.
-                matches = matches[~np.isin(matches.keypoints, best.inliers.keypoints)]
-            if (
-                len(np.unique(matches.keypoints)) >= min(support / 3, 2 * MIN_MATCHES)
-                and (rival := propose(matches, 300))
-                and rival.differs_from(best)
-            ):
-                if len(rival) >= max(MIN_MATCHES, support / 10):
-                    # It gets as many keyframes as the best pose had, or it would lose for want of them.
-                    self.match(self._map.neighbours(rival.keyframes[0])[:FIRST_CANDIDATES].tolist())
-                yield refined(self.unguided(), rival.pose) or rival
+        self._solve()
+        if len(self.contenders) > 1:
+            for each in self.contenders:
+                near = self._seeing(each)
+                self._match(view, near[:KEYFRAMES_EACH])
+                self._match_learned(view, near[:learned])
+            self._solve()
+        self._challenge_mirrored(view, learned)
 
-    def flipped(self, best: Hypothesis) -> Hypothesis | None:
-        """The other pose that a flat scene allows, if the matches leave room for one."""
-        twin = refined(
-            best.inliers, seen_from_the_other_side(best), 10 * INLIER_SIGMAS, len(best) // 3
+    def keyframes_for(self, hypothesis: Hypothesis) -> list[MapKeyframe]:
+        indices = dict.fromkeys([*hypothesis.keyframes[:2], *self._seeing(hypothesis)])
+        return [self.map_.keyframe(index) for index in list(indices)[:GUIDED_KEYFRAMES]]
+
+    def guided(self, hypothesis: Hypothesis, query: QueryFeatures | None = None) -> Guided:
+        """These matches are not added to the evidence."""
+        query = self.view.query if query is None else query
+        with self._with.stopwatch("matching"):
+            keyframes = self.keyframes_for(hypothesis)
+            return match_guided(query, hypothesis.pose, keyframes, self.map_.kind.least_similarity)
+
+    def _challenge_mirrored(self, view: View, learned: int) -> None:
+        """Buildings are symmetric enough that a mirrored image can find a very convincing pose."""
+        viewer = self._with.viewer
+        if view not in self._mirrors:
+            sure = self._is_sure()
+            turns = () if not viewer.steering.turns else (180,) if sure else viewer.steering.turns
+            with self._with.stopwatch("retrieval"):
+                (self._mirrors[view],) = viewer.likeliest(view, (0, *turns), True, 1)
+            self._match(self._mirrors[view], self._mirrors[view].ranked[:2])
+            hint = self._promise(self._mirrors[view]) / max(1, self._promise(view))
+            if self._with.method.kind.steers_poorly and hint > CONTENDING_SHARE / 3:
+                self._mirrors[view] = viewer.extracted(self._mirrors[view])
+                self._match(self._mirrors[view], self._mirrors[view].ranked[:2])
+        mirror = self._mirrors[view]
+        if self._promise(mirror) < CONTENDING_SHARE * self._promise(view):
+            return
+        self._match(mirror, mirror.ranked[: len(self._nearest[view])])
+        self._solve(mirrored=True)
+        if learned:
+            ranked = self.mirrored.keyframes if self.mirrored else []
+            self._match_learned(mirror, [*ranked, *self._by_count(mirrored=True)][:learned])
+            self._solve(mirrored=True)
+
+    def _search_beyond(self, view: View, leader: Hypothesis) -> None:
+        """A large object that has moved draws retrieval to itself, so the rest is searched alone."""
+        beyond = is_beyond(outline_of(leader.inliers.positions), view.query.positions)
+        if view not in self._searched_beyond and beyond.mean() > MUCH_BEYOND:
+            self._searched_beyond.add(view)
+            with self._with.stopwatch("retrieval"):
+                rest = self._with.viewer.part(view, beyond)
+            self._match(rest, rest.ranked[:FIRST_CANDIDATES])
+
+    def _adopt(self, view: View, replacing: bool) -> None:
+        self.views = [*self.views[: len(self.views) - replacing], view]
+        ranking = self._with.ranking
+        self.candidates = (
+            ranking.rank(view.query.features, 10)[0].tolist() if ranking else view.ranked
         )
-        if twin is None:
-            return None
-        twin = refined(Matches.joined([best.inliers, self.unguided()]), twin.pose)
-        return self.sharpened(twin) if twin and twin.differs_from(best) else None
 
-    def _by_count(self) -> list[int]:
-        return sorted(
-            self.matches, key=lambda k: -len(self.matches[k]) - len(self.learned.get(k, ()))
-        )
+    def _match(self, view: View, keyframes: Iterable[int]) -> None:
+        known, map_ = self._nearest.setdefault(view, {}), self.map_
+        if fresh := [index for index in dict.fromkeys(keyframes) if index not in known]:
+            with self._with.stopwatch("matching"):
+                loaded = [map_.keyframe(index) for index in fresh]
+                found = match_nearest(view.query, loaded, map_.kind.least_similarity)
+            known.update(zip(fresh, found, strict=True))
 
-    def _places(self, keyframes: Sequence[int], count: int) -> Iterator[list[int]]:
-        """The keyframes, in groups that see the same landmarks as their first."""
-        left = list(keyframes)
-        for _ in range(count):
-            if not left:
-                return
-            near = {left[0], *self._map.keyframe(left[0]).neighbours.tolist()}
-            yield [index for index in left if index in near]
-            left = [index for index in left if index not in near]
+    def _match_learned(self, view: View, keyframes: Iterable[int]) -> None:
+        matcher = self._with.method.match
+        for index in keyframes:
+            if matcher and (view.mirrored, index) not in self._learned:
+                with self._with.stopwatch("learned matching"):
+                    found = match_learned(view.query, self.map_.keyframe(index), matcher)
+                self._learned[view.mirrored, index] = found
 
-    def _best_place(self, places: int) -> Hypothesis | None:
-        best = None
-        for group in self._places(self._by_count(), places):
-            matches = self.unguided(group[:POOLED_KEYFRAMES])
-            if len(matches) >= max(MIN_MATCHES, len(best or ())):
-                found = propose(matches, 1000)
-                best = found if len(found or ()) > len(best or ()) else best
-        return best
+    def _parts(self, mirrored: bool) -> list[Matches]:
+        """Nearest neighbours come first, so that a pairing counts as learned only if none made it."""
+        nearest = [found for view, found in self._nearest.items() if view.mirrored == mirrored]
+        learned = [found for (side, _), found in self._learned.items() if side == mirrored]
+        return [*(each.matches for found in nearest for each in found.values()), *learned]
 
-    def _other_places(self, own: set[int]) -> list[int]:
-        """The best-ranked keyframes of each place that retrieval could not tell from this one."""
-        others: list[int] = []
-        covered, places = set(own), 0
-        for index, score in zip(self._alike, self.scores, strict=True):
-            if (others and score < RIVAL_SCORE * self.scores[0]) or places == RIVAL_PLACES:
+    def _solve(self, mirrored: bool = False) -> None:
+        parts = self._parts(mirrored)
+        if len(parts) == self._solved[mirrored]:
+            return
+        self._solved[mirrored] = len(parts)
+        with self._with.stopwatch("solving"):
+            matches = Matches.joined([NO_MATCHES, *parts])
+            if mirrored:
+                seeds = [self.mirrored.pose] if self.mirrored else []
+                self.mirrored = next(iter(propose(matches, seeds, most=1)), None)
+            else:
+                self.matches = matches
+                self.hypotheses = propose(matches, [each.pose for each in self.contenders])
+
+    def _is_sure(self) -> bool:
+        return any(each.score > SURE * by_chance(each)[1] for each in self.hypotheses)
+
+    def _promise(self, view: View) -> float:
+        return max((each.agreement for each in self._nearest[view].values()), default=0)
+
+    def _counts(self, mirrored: bool = False) -> dict[int, float]:
+        counts: dict[int, float] = {}
+        for view, found in self._nearest.items():
+            for index, each in found.items() if view.mirrored == mirrored else ():
+                counts[index] = max(counts.get(index, 0), each.agreement)
+        return counts
+
+    def _by_count(self, mirrored: bool = False) -> list[int]:
+        counts = self._counts(mirrored)
+        return sorted(counts, key=lambda index: -counts[index])
+
+    def _elsewhere(self, leader: Hypothesis) -> list[int]:
+        """The keyframes of other places that have nearly as many matches as the leader's."""
+        counts, map_ = self._counts(), self.map_
+        own = {*leader.keyframes, *self._seeing(leader)}
+        own |= {*map_.keyframe(leader.keyframes[0]).neighbours.tolist()}
+        least = CONTENDING_SHARE * max(counts.get(index, 0) for index in own)
+        return [index for index in self._by_count() if index not in own and counts[index] >= least]
+
+    def _other_places(self, view: View) -> list[int]:
+        """The best-ranked keyframe of each place that retrieval could not tell from the first."""
+        places: list[int] = []
+        covered: set[int] = set()
+        for index, score in zip(view.ranked, view.scores, strict=True):
+            if len(places) > OTHER_PLACES or score < CONTENDING_SHARE * view.scores[0]:
                 break
             if index not in covered:
-                near = set(self._map.neighbours(index).tolist()) - covered
-                covered |= near
-                places += 1
-                others.append(index)
-                if score >= CONTENDER_SCORE * self.scores[0]:
-                    others += [other for other in self._alike if other in near][:POOLED_KEYFRAMES]
-        return others
+                covered.update(self.map_.keyframe(index).neighbours.tolist())
+                places.append(index)
+        return places
+
+    def _seeing(self, hypothesis: Hypothesis) -> list[int]:
+        return self._around(hypothesis.pose, hypothesis.scene_distance, hypothesis.keyframes[:4])
+
+    def _around(self, pose: Pose, distance: float = 0, also: Sequence[int] = ()) -> list[int]:
+        near = self._with.neighbourhoods
+        return near.around(pose, distance or near.scene_distance(pose), self._half_view, [*also])

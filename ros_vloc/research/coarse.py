@@ -18,8 +18,9 @@ from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.posed_views import PosedView, pose_from_views
 from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential
-from ros_vloc.relocalization.cascade import MIN_KEYPOINTS, scales_for
-from ros_vloc.relocalization.matches import RATIO
+from ros_vloc.relocalization.matching import RATIO
+from ros_vloc.relocalization.passes import scales_for
+from ros_vloc.relocalization.relocalizer import MIN_KEYPOINTS
 from ros_vloc.retrieval.index import Retriever
 from ros_vloc.store.reader import CACHED_KEYFRAMES, Map
 
@@ -72,7 +73,7 @@ class Guesser:
             raise VlocError("the map has neither SIFT features nor thumbnails to find them in")
 
         @lru_cache(CACHED_KEYFRAMES)
-        def sighting_of(index: int) -> QueryFeatures:
+        def features_of(index: int) -> QueryFeatures:
             keyframe = self.map_[index]
             if stored:
                 return QueryFeatures.of(keyframe.own_features(), keyframe.camera)
@@ -88,11 +89,11 @@ class Guesser:
             query, ranked = self._retrieve(frame)
             if not stored:  # at twice a thumbnail's scale, as more would find nothing to match
                 query = observe(
-                    frame, min(1, 2 * sighting_of(0).features.size[0] / frame.camera.width), sift
+                    frame, min(1, 2 * features_of(0).features.size[0] / frame.camera.width), sift
                 )
 
             def inliers(index: int) -> int:
-                own = sighting_of(index)
+                own = features_of(index)
                 pairs = _nearest(own.features, query.features, 0, SIFT_RATIO)
                 return max(len(_verified(own, query, pairs)[1]), _on_one_plane(own, query, pairs))
 

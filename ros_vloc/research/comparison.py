@@ -13,8 +13,9 @@ from ros_vloc.evaluation.figures import Figures, accuracy_of
 from ros_vloc.evaluation.records import CANDIDATES, Record, first_right
 from ros_vloc.features.method import Method
 from ros_vloc.features.types import Features
+from ros_vloc.features.views import scaled_size
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.relocalization.cascade import load_engines, scales_for
+from ros_vloc.relocalization.passes import load_engines, scales_for
 from ros_vloc.research.methods import Locate
 from ros_vloc.store.reader import Map
 
@@ -71,9 +72,11 @@ def race(
     for frame in frames:
         if frame.camera != camera:  # loading engines is no method's time
             camera = frame.camera
-            load_engines(
-                networks.method, camera, scales_for(camera, map_.keyframe(0).camera.focal), field
-            )
+            scales = scales_for(camera, map_.keyframe(0).camera.focal)
+            load_engines(networks.method, camera, scales)
+            if field and networks.method.field:
+                size = scaled_size(camera, scales[1], networks.method.kind.stride)
+                networks.method.field(np.zeros(size[::-1], np.uint8))
         networks.forget()
         truth, blind = frame.map_from_camera, replace(frame, map_from_camera=None)
         for name, locate in methods.items():

@@ -47,7 +47,7 @@ class Contender:
 
 def _by_learned_matches(guesser: Guesser) -> Locate:
     if guesser.method.match is None:
-        raise VlocError(f"{guesser.place.kind.name} features have no learned matcher")
+        raise VlocError(f"{guesser.map_.kind.name} features have no learned matcher")
     return guesser.nearest_by_learned_matches
 
 

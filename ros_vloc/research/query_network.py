@@ -81,7 +81,7 @@ class QueryNetwork:
         inputs = self._viewpoints.inputs(landmarks.points, pose, focal, usual)
         return unit(forward(self._arrays, landmarks.descriptors, *inputs))
 
-    def seen_from(self, placed: MapKeyframe, pose: Pose, focal: float) -> MapKeyframe:
+    def seen_from(self, keyframe: MapKeyframe, pose: Pose, focal: float) -> MapKeyframe:
         """The keyframe, with the descriptors that its landmarks should have from this pose."""
-        descriptors = self.describe(placed.landmarks, pose, focal)
-        return replace(placed, landmarks=replace(placed.landmarks, descriptors=descriptors))
+        descriptors = self.describe(keyframe.landmarks, pose, focal)
+        return replace(keyframe, landmarks=replace(keyframe.landmarks, descriptors=descriptors))

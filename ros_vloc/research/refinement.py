@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,19 +10,17 @@ import numpy as np
 from ros_vloc.errors import VlocError
 from ros_vloc.features.field import DescriptorField
 from ros_vloc.features.method import Method
-from ros_vloc.features.views import picture_of, unmasked
+from ros_vloc.features.views import QueryFeatures, picture_of, unmasked
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pnp import ray_jacobians
 from ros_vloc.geometry.pose import Pose, skew
-from ros_vloc.relocalization.hypothesis import Hypothesis, refined
-from ros_vloc.relocalization.matches import Matches, match_guided, match_nearest
-from ros_vloc.relocalization.search import Search
+from ros_vloc.relocalization.hooks import Refiner
+from ros_vloc.relocalization.hypotheses import Hypothesis
+from ros_vloc.relocalization.matching import Matches, match_guided, match_nearest
 from ros_vloc.research.query_network import PART, QueryNetwork
 from ros_vloc.store.reader import Map
-
-#: Takes a frame, the search of it and its pose. None keeps the pose.
-Refiner = Callable[[Frame, Search, Hypothesis], Hypothesis | None]
+from ros_vloc.store.records import MapKeyframe
 
 ROUNDS = 3
 ALIGNMENT_STEPS = 4
@@ -37,24 +35,27 @@ class Rematching:
     map_: Map
     network: QueryNetwork
 
-    def __call__(self, frame: Frame, search: Search, best: Hypothesis) -> Hypothesis | None:
-        # The sighting has been steered unsteered, so the network must not add the roll again.
-        unsteered = Pose.from_vectors((0, 0, -np.radians(search.turn)), (0, 0, 0))
+    def __call__(
+        self,
+        frame: Frame,
+        query: QueryFeatures,
+        turn: int,
+        keyframes: Sequence[MapKeyframe],
+        best: Hypothesis,
+    ) -> Hypothesis | None:
+        # The features have been steered upright, so the network must not add the roll again.
+        upright = Pose.from_vectors((0, 0, -np.radians(turn)), (0, 0, 0))
         least = self.map_.kind.least_similarity
-        focal = frame.camera.resized(*search.unsteered.features.size).focal
+        focal = frame.camera.focal * max(query.features.size) / query.side
         for _ in range(ROUNDS):
-            keyframes = [
-                self.network.seen_from(placed, best.pose @ unsteered, focal)
-                for placed in search.around(best.keyframes)
-            ]
-            guided = match_guided(search.query, best.pose, keyframes, least)
-            nearest = match_nearest(search.query, keyframes, least)
-            if (
-                better := refined(Matches.joined([best.inliers, guided, *nearest]), best.pose)
-            ) is None:
+            seen = [self.network.seen_from(each, best.pose @ upright, focal) for each in keyframes]
+            guided = match_guided(query, best.pose, seen, least).matches
+            nearest = [each.matches for each in match_nearest(query, seen, least)]
+            matches = Matches.joined([best.inliers, guided, *nearest])
+            if (better := Hypothesis(best.pose, matches).refined()) is None:
                 return None
             moved, best = better.pose.distance_to(best.pose)[0], better
-            if moved < 1e-3:
+            if moved < 3e-4 * best.scene_distance:
                 break
         return best
 
@@ -67,11 +68,18 @@ class Alignment:
     network: QueryNetwork
     method: Method
 
-    def __call__(self, frame: Frame, search: Search, best: Hypothesis) -> Hypothesis | None:
-        if search.turn:  # a field cannot be steered
+    def __call__(
+        self,
+        frame: Frame,
+        query: QueryFeatures,
+        turn: int,
+        keyframes: Sequence[MapKeyframe],
+        best: Hypothesis,
+    ) -> Hypothesis | None:
+        if turn:  # a field cannot be steered
             return None
         assert self.method.field
-        field = self.method.field(picture_of(frame, search.unsteered.features.size))
+        field = self.method.field(picture_of(frame, query.features.size))
         focal = frame.camera.resized(*field.size).focal
         landmarks, pose = self.map_.landmarks(best.inliers.landmark_ids), best.pose
         for _ in range(ROUNDS):
@@ -92,10 +100,15 @@ def _step(
     weights = unmasked(frame, np.nan_to_num(frame.camera.pixels(rays)), margin=4) / (
         1 + np.sum(errors**2, axis=1) / ROBUST_DISTANCE**2
     )
-    of_point = np.diag([camera.fx, camera.fy]) @ ray_jacobians(local) @ pose.rotation.T
-    of_pose = np.concatenate([-of_point, of_point @ skew(points - pose.translation)], axis=2)
-    weighted = of_pose.transpose(0, 2, 1) * weights[:, None, None]
-    information = (weighted @ (slopes @ slopes.transpose(0, 2, 1)) @ of_pose).sum(axis=0)
+    by_point = (
+        np.diag([camera.fx, camera.fy])
+        * camera.lens.magnification
+        @ ray_jacobians(local)
+        @ pose.rotation.T
+    )
+    by_pose = np.concatenate([-by_point, by_point @ skew(points - pose.translation)], axis=2)
+    weighted = by_pose.transpose(0, 2, 1) * weights[:, None, None]
+    information = (weighted @ (slopes @ slopes.transpose(0, 2, 1)) @ by_pose).sum(axis=0)
     gradient = (weighted @ (slopes @ errors[:, :, None])).sum(axis=0)[:, 0]
     return np.asarray(-np.linalg.solve(information + 1e-6 * np.eye(6), gradient))
 

@@ -11,14 +11,14 @@ from ros_vloc.features.views import picture_of, unmasked
 from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.relocalization import uncertainty
-from ros_vloc.relocalization.hypothesis import fitting, propose
-from ros_vloc.relocalization.judge import Attempt
-from ros_vloc.relocalization.matches import Matches
+from ros_vloc.relocalization import covariance
+from ros_vloc.relocalization.hypotheses import propose
+from ros_vloc.relocalization.matching import Matches
+from ros_vloc.relocalization.outcome import evidence_of, fix_of
+from ros_vloc.relocalization.relocalizer import Relocalizer
 from ros_vloc.relocalization.result import Evidence, Fix
-from ros_vloc.relocalization.verification import MIN_SUPPORT, objection_to
-from ros_vloc.store.reader import Map
 
+MIN_SUPPORT = 20
 MAX_POINTS = 120
 FLOW_PIXELS = 320 * 240
 MAX_STEP = SECOND // 5
@@ -47,16 +47,15 @@ class Track:
     confirmed_count: int
 
     @staticmethod
-    def start(frame: Frame, attempt: Attempt) -> Track:
-        assert attempt.best
-        inliers = attempt.best.inliers
-        pixels = attempt.search.query.pixels[inliers.keypoints]
+    def start(frame: Frame, fix: Fix) -> Track:
+        assert fix.evidence.refined
+        inliers, pixels = fix.evidence.refined.inliers, fix.evidence.pixels
         # The strongest of each cell first, so that the points cover the image.
         cells = (pixels // (max(frame.camera.size) / 12)) @ (1, 16)
-        order = np.lexsort((inliers.keypoints, cells))
+        order = np.argsort(cells, kind="stable")
         places = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
         kept = order[np.argsort(places, kind="stable")[:MAX_POINTS]]
-        pose = attempt.best.pose
+        pose = fix.map_from_camera
         return Track(
             frame, _picture(frame), pose, inliers[kept], pixels[kept], frame.stamp, len(kept)
         )
@@ -77,7 +76,9 @@ class Track:
         return self.frame.stamp - self.confirmed >= REFRESH_AFTER
 
 
-def follow(map_: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Track, Fix] | None:
+def follow(
+    relocalizer: Relocalizer, track: Track, frame: Frame, expected: Pose
+) -> tuple[Track, Fix] | None:
     """The track in the next frame and the fix that it gives, or None if it is lost."""
     camera, picture = frame.camera, _picture(frame)
     before, after = (
@@ -100,28 +101,28 @@ def follow(map_: Map, track: Track, frame: Frame, expected: Pose) -> tuple[Track
     # However sharp the keypoints were, flow is no sharper than its own picture.
     sigmas = np.maximum(track.matches.seen.sigmas, stretch[0] / camera.focal)
     seen = replace(track.matches.seen, rays=rays, sigmas=sigmas)
-    arrived = replace(track.matches, keypoints=np.arange(len(rays)), seen=seen)[found]
-    best = propose(arrived, 100)
+    side, map_ = max(camera.size), relocalizer.searcher.map_
+    arrived = replace(track.matches, positions=pixels / side, seen=seen)[found]
+    best = next(iter(propose(arrived, most=1, least=len(arrived) // 2)), None)
     # Flow that breaks up into several motions is not to be trusted, whichever is the largest.
-    if best is None or len(best) < 0.6 * len(arrived):
+    if best is None or len(best.inliers) < max(MIN_SUPPORT, 0.6 * len(arrived)):
         return None
-    kept = fitting(arrived, best.pose, FOLLOWED_SIGMAS)
-    kept_pixels, pixels = pixels[kept.keypoints], pixels[best.inliers.keypoints]
-    measured = uncertainty.of_matches(best)
-    covariance = measured + uncertainty.of_map(map_, best)
-    if objection_to(map_, best, measured, covariance, len(best), pixels, camera):
-        return None
-    evidence = Evidence(
-        np.array(best.keyframes),
-        pixels,
-        best.inliers.landmark_ids,
-        best.errors,
-        tuple(best.keyframes),
+    evidence = evidence_of(best, side, Evidence(np.array(best.keyframes), hypotheses=(best,)))
+    fix = fix_of(
+        map_, best, covariance.local(map_, best), "tracked", evidence, relocalizer.max_sigma
     )
+    if not isinstance(fix, Fix):
+        return None
+    kept = arrived[best.errors < FOLLOWED_SIGMAS]
     followed = replace(
-        track, frame=frame, picture=picture, pose=best.pose, matches=kept, pixels=kept_pixels
+        track,
+        frame=frame,
+        picture=picture,
+        pose=best.pose,
+        matches=kept,
+        pixels=kept.positions * side,
     )
-    return followed, Fix(best.pose, covariance, len(best), "tracked", evidence)
+    return followed, replace(fix, unaided=False)
 
 
 def _picture(frame: Frame) -> np.ndarray:

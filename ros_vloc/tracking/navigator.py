@@ -10,8 +10,8 @@ import numpy as np
 
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose, largest_sigmas
-from ros_vloc.relocalization.nearby import Expectation
 from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
+from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.settings import LocalizationSettings
 from ros_vloc.tracking.estimator import Belief, Estimator
 from ros_vloc.tracking.follower import Follower
@@ -25,8 +25,6 @@ MAX_EXPECTED_METRES, MAX_EXPECTED_DEGREES = 0.8, 25.0
 MAX_HEIGHT, MAX_TILT = 0.3, 8.0
 #: Without odometry, the last motion is carried on over a step no longer than this.
 MAX_EXTRAPOLATION = SECOND // 5
-#: Stages that had a prior's help.
-AIDED = ("tracked", "near")
 _IN_THE_PLANE = np.array([True, True, False, False, False, True])
 
 
@@ -70,7 +68,15 @@ class Navigator:
         """A hint that the estimate bears out changes nothing; one that it contradicts starts afresh."""
         with self.lock:
             known = self._recent and self._knew_the_way
-            if not (known and self._hinted(hint).allows(self._recent[-1].map_from_base)):
+            if not (
+                known
+                and np.all(
+                    np.less(
+                        hint.distance_to(self._recent[-1].map_from_base),
+                        (HINT_METRES, HINT_DEGREES),
+                    )
+                )
+            ):
                 self.reset(hint)
 
     def locate(self, frame: Frame) -> Result:
@@ -98,9 +104,7 @@ class Navigator:
             if self._settings.cold and self.is_current:
                 self.estimator.replace(measured)
                 return result
-            if self.is_current and self.estimator.offer(
-                measured, unaided=result.stage not in AIDED
-            ):
+            if self.is_current and self.estimator.offer(measured, unaided=result.unaided):
                 self._recent, self._hint = (
                     [*self._recent[-1:], _Seen(frame.stamp, map_from_base)],
                     None,
@@ -109,7 +113,7 @@ class Navigator:
         self.localizer.forget(frame.camera_name)
         return Refusal(Reason.UNCONFIRMED, result.evidence)
 
-    def _expectation(self, frame: Frame) -> Expectation | None:
+    def _expectation(self, frame: Frame) -> Prior | None:
         if self._hint:
             self._hint_stamp = self._hint_stamp or frame.stamp
             if frame.stamp - self._hint_stamp <= HINT_LIFE:
@@ -128,15 +132,15 @@ class Navigator:
             if 0 < step <= MAX_EXTRAPOLATION and ahead <= min(MAX_EXTRAPOLATION, 3 * step):
                 pose = pose.moved(before.map_from_base.step_to(pose) * (ahead / step))
         metres, degrees = largest_sigmas(belief.covariance)
-        return Expectation(
+        return Prior.within(
             pose @ frame.base_from_camera,
             min(0.2 + 3 * metres, MAX_EXPECTED_METRES),
             min(5 + 3 * degrees, MAX_EXPECTED_DEGREES),
         )
 
     @staticmethod
-    def _hinted(pose: Pose) -> Expectation:
-        return Expectation(pose, HINT_METRES, HINT_DEGREES)
+    def _hinted(pose: Pose) -> Prior:
+        return Prior.within(pose, HINT_METRES, HINT_DEGREES)
 
 
 def _on_the_floor(fix: Fix, frame: Frame) -> Result:

@@ -1,0 +1,71 @@
+"""How precise a right pose is. `make stress` measures whether the truth lies where this says."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ros_vloc.geometry.pnp import Reprojection
+from ros_vloc.geometry.pose import covariance_at_offset, largest_sigmas
+from ros_vloc.relocalization.fitted import FITTED, Fitted
+from ros_vloc.relocalization.hypotheses import Hypothesis
+from ros_vloc.relocalization.result import wrong_beyond
+from ros_vloc.store.reader import Map
+from ros_vloc.store.uncertainty import keyframe_covariance
+
+#: A fix is imprecise beyond this sigma, as a share of the distance to the scene,
+MAX_RELATIVE_SIGMA = 0.03
+#: or if a wrong pose is within this many sigmas.
+SIGMAS_TO_WRONG = 2.5
+_TURN = np.diag([0.0, 0, 0, 1, 1, 1])
+
+
+def sources_of_error(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
+    """The covariance that each source gives, at a weight of 1, in the order of `weights`."""
+    inliers, position = hypothesis.inliers, hypothesis.pose.translation
+    rays = inliers.seen.rays
+    quartiles = np.sort(rays, axis=0)[[len(rays) // 4, len(rays) // 2, 3 * len(rays) // 4]]
+    groups = np.sum(rays[:, None] > quartiles, axis=1) @ (1, 4)
+    independent, shared = Reprojection(inliers.seen, hypothesis.pose).covariances(
+        hypothesis.pose, groups
+    )
+    lever = position - np.sort(inliers.seen.points, axis=0)[len(rays) // 2]
+    away = np.linalg.norm(map_.positions[hypothesis.keyframes[:6]] - position, axis=1).min()
+    orbit = covariance_at_offset(_TURN, lever)
+    return np.array(
+        [
+            independent * hypothesis.noise**2,
+            shared,
+            _TURN,
+            orbit,
+            (np.eye(6) - _TURN) * away**2 + orbit * (away / hypothesis.scene_distance) ** 2,
+        ]
+    )
+
+
+def weights(fitted: Fitted = FITTED) -> np.ndarray:
+    return np.array(
+        [fitted.independent, fitted.shared, fitted.turn**2, fitted.orbit**2, fitted.off_path**2]
+    )
+
+
+def local(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
+    """Of the pose against the landmarks round it."""
+    return np.asarray(np.tensordot(weights(), sources_of_error(map_, hypothesis), 1))
+
+
+def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
+    """Of those landmarks against the world. Neighbouring keyframes err together, so it is their mean."""
+    position = hypothesis.pose.translation
+    each = [
+        covariance_at_offset(keyframe_covariance(map_, index), position - map_.positions[index])
+        for index in hypothesis.keyframes[:3]
+    ]
+    return np.asarray(sum(each) / len(each))
+
+
+def is_precise(local: np.ndarray, scene_distance: float, max_sigma: float) -> bool:
+    """A user's `max_sigma` in metres, unless it is 0, takes the place of both limits on position."""
+    metres, degrees = largest_sigmas(local)
+    wrong_metres, wrong_degrees = wrong_beyond(scene_distance)
+    limit = max_sigma or min(MAX_RELATIVE_SIGMA * scene_distance, wrong_metres / SIGMAS_TO_WRONG)
+    return metres <= limit and degrees <= wrong_degrees / SIGMAS_TO_WRONG

@@ -1,0 +1,186 @@
+"""The poses that a set of matches allows, and the evidence that each match gives each of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from ros_vloc.geometry.pnp import (
+    AS_CALIBRATED,
+    MEDIAN_ERROR,
+    MIN_POINTS,
+    ROBUST_SCALE,
+    Reprojection,
+    ransac_pose,
+)
+from ros_vloc.geometry.pose import Pose, exp_rotation
+from ros_vloc.relocalization.matching import CELLS, Matches
+
+#: A match fits a pose when its error is under this many sigmas.
+INLIER_SIGMAS = 4.0
+#: Within this many it is a near miss of that pose, as a rough map or lens gives, and backs no other.
+EXPLAINED_SIGMAS = 14.0
+RANSAC_SIGMAS, RANSAC_DRAWS = 6.0, 3000
+#: A right match's error is Student's t with this many degrees of freedom.
+TAILS = 4.0
+#: A false match may land anywhere in this area of rays, which is an ordinary lens's view.
+CLUTTER_AREA = 1.0
+#: Beyond about these nats, a cell's further matches add only their logarithm.
+CELL_NATS = 20.0
+MOST_HYPOTHESES = 4
+#: A pose with under this share of the leader's inliers is not looked for: it could not compete.
+FAINTEST_RIVAL = 0.08
+#: How far a wrong calibration's focal length and principal point may be off, in focal lengths.
+MISCALIBRATION = (0.2, 0.15, 0.15)
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    pose: Pose
+    #: All that it is to explain, inliers or not.
+    matches: Matches
+    lens: np.ndarray = field(default_factory=lambda: AS_CALIBRATED)
+
+    @cached_property
+    def _fit(self) -> tuple[np.ndarray, np.ndarray]:
+        reprojection = Reprojection(self.matches.seen, self.pose)
+        return reprojection.errors(self.pose, self.lens), reprojection.areas
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Each match's, in sigmas."""
+        return self._fit[0]
+
+    @cached_property
+    def nats(self) -> np.ndarray:
+        """Each match's log likelihood as an inlier over that as clutter.
+
+        It is 0 where clutter is likelier, and for all but the best of a keypoint or a landmark.
+        """
+        errors, areas = self._fit
+        ratios = np.log(CLUTTER_AREA / (2 * np.pi) / areas)
+        ratios -= (TAILS / 2 + 1) * np.log1p(errors**2 / TAILS)
+        nats, rows = np.zeros(len(errors)), self.matches.one_to_one(ratios)
+        nats[rows] = ratios[rows]
+        return nats
+
+    @cached_property
+    def score(self) -> float:
+        return capped(self.matches.cells, self.nats)
+
+    @cached_property
+    def is_inlier(self) -> np.ndarray:
+        return np.asarray((self.nats > 0) & (self.errors < INLIER_SIGMAS))
+
+    @cached_property
+    def inliers(self) -> Matches:
+        return self.matches[self.is_inlier]
+
+    @cached_property
+    def noise(self) -> float:
+        """The inliers' real sigma over their assumed one."""
+        return _median(self.errors[self.is_inlier]) / MEDIAN_ERROR
+
+    @cached_property
+    def keyframes(self) -> list[int]:
+        """Those that gave the inliers, most first."""
+        return self.inliers.sources()
+
+    @cached_property
+    def scene_distance(self) -> float:
+        return _median(np.linalg.norm(self.inliers.seen.points - self.pose.translation, axis=1))
+
+    def refined(
+        self,
+        reach: float = 2 * INLIER_SIGMAS,
+        lens_sigmas: Sequence[float] = (),
+        scales: Sequence[float] = (ROBUST_SCALE,) * 4,
+    ) -> Hypothesis | None:
+        """Fitted to the matches that are now within `reach` sigmas; None if too few bear it out."""
+        near = self.matches.one_to_one(reach - self.errors)
+        if len(near) < MIN_POINTS:
+            return None
+        reprojection = Reprojection(self.matches.seen[near], self.pose)
+        pose, lens = reprojection.fit(self.pose, self.lens, lens_sigmas, scales)
+        better = Hypothesis(pose, self.matches, lens)
+        return better if np.count_nonzero(better.is_inlier) >= MIN_POINTS else None
+
+    def is_same_answer(self, other: Hypothesis) -> bool:
+        """Whether most of what the weaker explains, the stronger does too."""
+        weak, strong = sorted((self, other), key=lambda hypothesis: hypothesis.score)
+        return bool(_median(strong.errors[weak.is_inlier]) < EXPLAINED_SIGMAS)
+
+
+def capped(cells: np.ndarray, nats: np.ndarray) -> float:
+    """The sum of matches' evidence. Neighbours err together, so no part of the image can add much."""
+    return float(CELL_NATS * np.log1p(np.bincount(cells, nats, CELLS**2) / CELL_NATS).sum())
+
+
+def propose(
+    matches: Matches,
+    seeds: Sequence[Pose] = (),
+    most: int = MOST_HYPOTHESES,
+    least: int = MIN_POINTS,
+) -> list[Hypothesis]:
+    """The distinct poses that the matches allow, best first. Each is sought among what the others leave."""
+    found: list[Hypothesis] = []
+    unexplained = np.ones(len(matches), bool)
+
+    def admit(pose: Pose | None) -> bool:
+        new = pose and Hypothesis(pose, matches).refined()
+        if new is None:
+            return False
+        unexplained[new.errors < EXPLAINED_SIGMAS] = False
+        same = [old for old in found if new.is_same_answer(old)]
+        if all(new.score > old.score for old in same):
+            found[:] = [old for old in found if old not in same] + [new]
+        return True
+
+    for seed in seeds:
+        admit(seed)
+    for _ in range(most):
+        least = max([least, *(round(FAINTEST_RIVAL * len(old.inliers)) for old in found)])
+        seen, groups = matches.seen[unexplained], matches.keyframes[unexplained]
+        if len(seen) < least:
+            break
+        if not admit(ransac_pose(seen, RANSAC_SIGMAS, RANSAC_DRAWS, groups, least)):
+            break
+        if len(found) > 1 and np.count_nonzero(found[-1].is_inlier) < least:
+            break
+    return sorted(found, key=lambda hypothesis: -hypothesis.score)[:most]
+
+
+def flipped(leader: Hypothesis) -> Hypothesis | None:
+    """A small flat patch, such as a poster, looks almost the same from as far to its other side."""
+    points, pose = leader.inliers.seen.points, leader.pose
+    centre = np.sort(points, axis=0)[len(points) // 2]
+    offsets = points - centre
+    lengths = np.linalg.norm(offsets, axis=1)
+    offsets /= np.maximum(lengths / _median(lengths), 1)[:, None]  # strays must not tilt it
+    normal = np.linalg.eigh(offsets.T @ offsets)[1][:, 0]
+    sight = centre - pose.translation
+    round_normal = exp_rotation(np.pi * normal)
+    round_sight = exp_rotation(np.pi * sight / np.linalg.norm(sight))
+    start = Pose(round_normal @ round_sight @ pose.rotation, centre - round_normal @ sight)
+    twin = Hypothesis(start, leader.matches)
+    if _median(twin.errors[leader.is_inlier]) > 15 * INLIER_SIGMAS:
+        return None
+    return twin.refined(15 * INLIER_SIGMAS, scales=(12, 6, 3, ROBUST_SCALE, ROBUST_SCALE))
+
+
+def recalibrated(leader: Hypothesis) -> Hypothesis | None:
+    """With the focal length and the principal point free.
+
+    The inliers were chosen to suit the stated ones, so the fit starts wide enough to win others back.
+    """
+    rough = leader.refined(10 * INLIER_SIGMAS, MISCALIBRATION, (12, 12, 6, 3))
+    return rough and rough.refined(lens_sigmas=MISCALIBRATION)
+
+
+def _median(values: np.ndarray) -> float:
+    """NumPy's takes ten times as long on so few."""
+    return float(np.sort(values)[len(values) // 2]) if len(values) else math.inf

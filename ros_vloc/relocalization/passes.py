@@ -1,0 +1,64 @@
+"""The scales at which a camera's frames are shown to the extractor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ros_vloc.features.method import Method
+from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.features.views import MAX_PIXELS, QueryFeatures, full_scale, observe, scaled_size
+from ros_vloc.geometry.camera import Camera
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.stopwatch import Stopwatch
+from ros_vloc.store.reader import Map
+
+#: The coarse pass is at about this many pixels, but at no less than half the map's scale.
+COARSE_PIXELS = 320 * 240
+
+
+class Passes:
+    def __init__(self, map_: Map, method: Method, stopwatch: Stopwatch) -> None:
+        self._method, self._stopwatch = method, stopwatch
+        self._mapped = map_.keyframe(0).camera
+        self._prepared: list[Camera] = []
+
+    def scales(self, camera: Camera) -> tuple[float, float]:
+        return scales_for(camera, self._mapped.focal)
+
+    def prepare(self, camera: Camera) -> None:
+        if camera not in self._prepared:
+            load_engines(self._method, camera, self.scales(camera))
+            self._prepared = [*self._prepared[-15:], camera]
+
+    def extract(self, frame: Frame, scale: float, turn: int, mirrored: bool) -> QueryFeatures:
+        with self._stopwatch("extraction"):
+            return observe(frame, scale, self._method, turn, mirrored)
+
+    def is_map_lens(self, camera: Camera) -> bool:
+        """Whether the calibration is that which the map was made with, at whatever size."""
+        ours, theirs = (
+            np.array([each.focal / max(each.size), each.cx / each.width, each.cy / each.height])
+            for each in (camera, self._mapped)
+        )
+        return bool(np.allclose(ours, theirs, rtol=0.02))
+
+
+def scales_for(camera: Camera, map_focal: float) -> tuple[float, float]:
+    """Of the coarse pass and of the fine one, which shows things the size that the map saw them."""
+    own, pixels = full_scale(camera), camera.width * camera.height
+    # Coarse steps keep the number of engines small, and the mapping camera gets the mapper's.
+    steps = round(3 * math.log2(map_focal / (camera.focal * own)))
+    alike = own * (1 if abs(steps) <= 1 else 2 ** (steps / 3))
+    fine = min(alike, math.sqrt(2), math.sqrt(MAX_PIXELS / pixels))
+    return min(max(math.sqrt(COARSE_PIXELS / pixels), alike / 2), fine), fine
+
+
+def load_engines(method: Method, camera: Camera, scales: Sequence[float]) -> None:
+    for scale in scales:
+        size = scaled_size(camera, scale, method.kind.stride)
+        features = method.extract(dead_leaves(*size, 0, shapes_per_megapixel=300))
+    if method.match:
+        method.match(features, features)

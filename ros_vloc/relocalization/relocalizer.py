@@ -1,0 +1,122 @@
+"""A fix from one frame: extract, retrieve, match, propose and score, and escalate while in doubt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+
+from ros_vloc.features.method import Method
+from ros_vloc.features.types import Features
+from ros_vloc.features.views import QueryFeatures
+from ros_vloc.geometry.camera import Camera
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.relocalization.decision import Decision, decide, refitted, with_fit
+from ros_vloc.relocalization.hooks import Hooks
+from ros_vloc.relocalization.outcome import outcome
+from ros_vloc.relocalization.passes import Passes
+from ros_vloc.relocalization.result import Reason, Refusal, Result
+from ros_vloc.relocalization.scoring import RISK, Prior
+from ros_vloc.relocalization.search import Search, Searcher
+from ros_vloc.stopwatch import Stopwatch
+from ros_vloc.store.reader import Map
+
+MIN_KEYPOINTS = 20
+#: The learned matcher gets this many turns, and this many if the first have found nothing.
+LEARNED_TURNS, FRUITLESS_TURNS = 4, 2
+#: More matching is not worth its time for a pose this safe, with this sigma for its distance.
+SETTLED_RISK, SETTLED_SIGMA = RISK / 2, 0.012
+
+
+class Relocalizer:
+    def __init__(self, map_: Map, method: Method, hooks: Hooks | None = None) -> None:
+        hooks, self.stopwatch = hooks or Hooks(), Stopwatch()
+        self.passes = Passes(map_, method, self.stopwatch)
+        self.searcher = Searcher.of(map_, method, hooks.ranking, self.stopwatch)
+        self._refining = hooks.refining
+        #: Metres of position sigma beyond which a fix is refused; 0 sets that by the scene's distance.
+        self.max_sigma = 0.0
+
+    def locate(self, frame: Frame, priors: Sequence[Prior] = (), thorough: bool = True) -> Result:
+        """Unless `thorough`, only the coarse pass is made."""
+        *_, result = self.steps(frame, priors, thorough)
+        assert result
+        return result
+
+    def steps(
+        self, frame: Frame, priors: Sequence[Prior], thorough: bool
+    ) -> Iterator[Result | None]:
+        """`locate`, with None at each point where a caller could do something else first."""
+        search = Search(self.searcher, [prior.map_from_camera for prior in priors])
+        map_lens, decision = self.passes.is_map_lens(frame.camera), None
+        for stage in self._escalate(search, frame, thorough):
+            yield None
+            if stage:
+                decision = decide(search, stage, priors, map_lens)
+                if _is_settled(decision):
+                    break
+        if decision is None:
+            yield Refusal(Reason.FEATURELESS)
+            return
+        if thorough and decision.refined and not decision.verdict.reason:
+            decision = self._polished(decision, search, frame)
+        yield outcome(decision, search, self.max_sigma)
+
+    def of_features(self, features: Features, camera: Camera) -> Result:
+        """As `locate`, for a stored keyframe."""
+        search, query = Search(self.searcher), QueryFeatures.of(features, camera)
+        if len(query) < MIN_KEYPOINTS:
+            return Refusal(Reason.FEATURELESS)
+        search.look(query)
+        for stage in chain(_by_nearest(search, "fine"), self._by_learning(search)):
+            decision = decide(search, stage, (), self.passes.is_map_lens(camera))
+            if _is_settled(decision):
+                break
+        return outcome(decision, search, self.max_sigma)
+
+    def _escalate(self, search: Search, frame: Frame, thorough: bool) -> Iterator[str | None]:
+        """Each step adds matches at more cost than the last, and yields its stage's name."""
+        scales = dict(zip(self.passes.scales(frame.camera), ("coarse", "fine"), strict=True))
+        for scale, stage in list(scales.items())[: 1 + thorough]:
+            extract = partial(self.passes.extract, frame, scale)
+            query = extract(search.turn_to_extract_at(), False)
+            yield None
+            if len(query) >= MIN_KEYPOINTS:
+                search.look(query, extract)
+                yield from _by_nearest(search, stage)
+        if thorough and search.views:
+            yield from self._by_learning(search)
+
+    def _by_learning(self, search: Search) -> Iterator[str]:
+        for turn in range(LEARNED_TURNS if self.searcher.method.match else 0):
+            if (turn < FRUITLESS_TURNS or search.contenders) and search.learn():
+                yield "learned"
+
+    def _polished(self, decision: Decision, search: Search, frame: Frame) -> Decision:
+        """An accepted pose, refitted to the fine pass's keypoints and then by the refining hook."""
+        assert decision.refined
+        query, refined = search.view.query, decision.refined
+        coarse, fine = self.passes.scales(frame.camera)
+        if decision.stage == "coarse" and fine > coarse:
+            query = search.steered(
+                self.passes.extract(frame, fine, search.turn_to_extract_at(), False)
+            )
+            refined = refitted(refined, search.guided(refined, query).matches)
+        if self._refining:
+            with self.stopwatch("refinement"):
+                keyframes = search.keyframes_for(refined)
+                better = self._refining(frame, query, search.view.turn, keyframes, refined)
+            refined = better if better and better.is_same_answer(refined) else refined
+        return with_fit(decision, search.map_, refined)
+
+
+def _by_nearest(search: Search, stage: str) -> Iterator[str]:
+    yield stage
+    search.widen()
+    yield stage
+    if len(search.views) == 1 and search.roll():
+        yield stage
+
+
+def _is_settled(decision: Decision) -> bool:
+    return decision.verdict.risk < SETTLED_RISK and decision.relative_sigma < SETTLED_SIGMA

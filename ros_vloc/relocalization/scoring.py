@@ -1,0 +1,209 @@
+"""Whether the leading pose is right: its odds against every other explanation of the same image.
+
+Nothing here reads a map or an image.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from ros_vloc.geometry.pnp import Reprojection
+from ros_vloc.geometry.pose import Pose, largest_sigmas
+from ros_vloc.relocalization.fitted import FITTED, Fitted
+from ros_vloc.relocalization.hypotheses import MISCALIBRATION, Hypothesis, capped
+from ros_vloc.relocalization.matching import Guided
+from ros_vloc.relocalization.result import Reason, wrong_beyond
+
+#: A pose is published only when the chance that it is wrong is under this.
+RISK = 0.002
+CHI2_95 = 12.592  # of six dimensions
+#: Any three matches fit some pose exactly, and give it about these nats.
+FREE_NATS = 25.0
+#: The share of a prior's log odds that counts against chance.
+PRIOR_ON_CHANCE = 0.2
+#: However small the scene, a pose this share of its distance away is another place.
+ANOTHER_PLACE = 0.15
+#: A cell of a true pose fails to match this often, and a false one matches at this share of the rate.
+UNMATCHABLE, LUCK = 0.02, 0.1
+
+#: Capped nats: of the nearest-neighbour matches alone, and of all.
+Support = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """Another explanation of the image, and the evidence that parts it from the leader."""
+
+    reason: Reason
+    #: The name of its fitted prior, if it has one.
+    prior: str
+    #: For the leader and not for this, and the other way round. What both explain cancels.
+    ours: Support
+    theirs: Support
+    #: Log odds from outside the matches, such as odometry's.
+    favour: float = 0.0
+    #: The chance that the leader's pose is wrong if this is the truth.
+    harm: float = 1.0
+    #: For a moved object, the share of the view that it would have to cover.
+    cover: float = 1.0
+
+    def log_odds(self, fitted: Fitted = FITTED) -> float:
+        """Evidence is compared by ratio: how much of it a true pose gets depends on how well its
+        place happened to be mapped, so a margin of nats means little between two large sums."""
+        ours, theirs = (
+            plain + fitted.context_trust * (both - plain) + fitted.inertia
+            for plain, both in (self.ours, self.theirs)
+        )
+        prior = getattr(fitted, self.prior) if self.prior else 0.0
+        prior -= fitted.moved_by_cover * math.log(self.cover)
+        return float(prior + self.favour + fitted.sharpness * math.log(theirs / ours))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    #: The chance that the leader's pose is wrong.
+    risk: float
+    #: The alternative that takes most of that; None if the risk is acceptable.
+    reason: Reason | None
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Where the camera is thought to be, by odometry, the last pose or a hint."""
+
+    map_from_camera: Pose
+    covariance: np.ndarray
+    #: The log odds that a pose there gains on any elsewhere. Images can outvote it.
+    nats: float = 14.0
+
+    @staticmethod
+    def within(map_from_camera: Pose, metres: float, degrees: float, nats: float = 14.0) -> Prior:
+        """One whose 95% region reaches about this far."""
+        sigmas = np.repeat([metres, math.radians(degrees)], 3) / math.sqrt(CHI2_95)
+        return Prior(map_from_camera, np.diag(sigmas**2), nats)
+
+    def favour(self, hypothesis: Hypothesis) -> float:
+        step = self.map_from_camera.step_to(hypothesis.pose)
+        surprise = step @ np.linalg.solve(self.covariance, step)
+        # Within its 95% region a prior prefers no pose to another.
+        return float(max(0.0, self.nats - max(0.0, surprise - CHI2_95) / 2))
+
+
+def judge(alternatives: Sequence[Alternative], fitted: Fitted = FITTED) -> Verdict:
+    odds = np.exp(np.minimum([each.log_odds(fitted) for each in alternatives], 50))
+    risks = odds * [each.harm for each in alternatives]
+    # An alternative that leaves the pose as it is must not drown the others.
+    risks /= 1 + odds
+    risk = float(min(risks.sum(), 1))
+    return Verdict(risk, alternatives[int(risks.argmax())].reason if risk > RISK else None)
+
+
+def support(hypothesis: Hypothesis, nats: np.ndarray | None = None) -> Support:
+    matches, nats = hypothesis.matches, hypothesis.nats if nats is None else nats
+    return capped(matches.cells, nats * ~matches.contextual), capped(matches.cells, nats)
+
+
+def by_chance(hypothesis: Hypothesis) -> Support:
+    """What clutter would give the best of all the poses that could have been tried."""
+    nats = FREE_NATS + 3 * math.log(len(hypothesis.matches))
+    return nats, nats
+
+
+def standing(hypothesis: Hypothesis, fitted: Fitted = FITTED) -> float:
+    """Its log odds against a pose with no evidence."""
+    return -Alternative(Reason.WEAK, "", support(hypothesis), (0, 0)).log_odds(fitted)
+
+
+def unknown_place(leader: Hypothesis, favour: float = 0.0) -> Alternative:
+    """A prior says little against this: false matches with a keyframe give poses near it too."""
+    chance = by_chance(leader)
+    reason = Reason.WEAK if leader.score > 2 * chance[1] else Reason.UNKNOWN_PLACE
+    return Alternative(reason, "unknown_place", support(leader), chance, -PRIOR_ON_CHANCE * favour)
+
+
+def other_place(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> Alternative:
+    """Another pose over the same matches: an aliased place, the planar flip, or a second motion."""
+    shared = np.isin(rival.inliers.cells, leader.inliers.cells).mean() > 0.5
+    reason = Reason.AMBIGUOUS if shared else Reason.SCENE_CHANGED
+    return Alternative(reason, "", *_unshared(leader, rival), favour, _harm(leader, rival))
+
+
+def other_lens(leader: Hypothesis, rival: Hypothesis, map_lens: bool) -> Alternative:
+    """Where the matches cannot tell what the lens is, the rival's wide covariance does the harm."""
+    spread = Reprojection(rival.inliers.seen, rival.pose).covariances(
+        rival.pose, np.zeros(len(rival.inliers)), rival.lens, MISCALIBRATION
+    )
+    harm = _harm(leader, rival, spread[0] * rival.noise**2 + spread[1])
+    prior = "map_lens_wrong" if map_lens else "new_lens_wrong"
+    return Alternative(Reason.CALIBRATION, prior, *_unshared(leader, rival), harm=harm)
+
+
+def mirror(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> Alternative:
+    return Alternative(Reason.MIRRORED, "mirrored", support(leader), support(rival), -favour)
+
+
+def moved_object(
+    leader: Hypothesis,
+    refined: Hypothesis,
+    keypoints: np.ndarray,
+    rivals: Sequence[Hypothesis],
+    favour: float = 0.0,
+) -> Alternative:
+    """All within the outline of the leader's inliers is one object, which has moved or is a picture.
+
+    That explains the inliers just as well, so only what lies beyond them can speak.
+    """
+    outline, view = outline_of(refined.inliers.positions), outline_of(keypoints)
+    chance, beyond = by_chance(leader), is_beyond(outline, leader.matches.positions)
+    theirs = max([chance, *(support(rival, rival.nats * beyond) for rival in rivals)], key=sum)
+    reason = Reason.BUNCHED if theirs is chance else Reason.SCENE_CHANGED
+    cover = np.clip(cv2.contourArea(outline) / max(cv2.contourArea(view), 1e-9), 1e-3, 1)
+    return Alternative(reason, "moved", chance, theirs, -favour, cover=float(cover))
+
+
+def missed(own: Guided, other: Guided) -> float:
+    """Nats against a pose whose landmarks are not found in cells where another pose's are.
+
+    Such a cell is neither hidden nor too dark to match.
+    """
+    own_rate, other_rate = (each.found.sum() / max(each.expected.sum(), 1) for each in (own, other))
+    due = np.minimum(own_rate * own.expected, other.found * own_rate / max(other_rate, 1e-9))
+    # Poisson counts: at the pose's own rate, against those that a different sight gives by luck.
+    likelihood = np.exp(np.minimum(-own.found * math.log(LUCK) - (1 - LUCK) * due, 0))
+    return float(-np.log(UNMATCHABLE + (1 - UNMATCHABLE) * likelihood).sum())
+
+
+def _unshared(leader: Hypothesis, rival: Hypothesis) -> tuple[Support, Support]:
+    gains = leader.nats - rival.nats
+    return support(leader, np.maximum(gains, 0)), support(leader, np.maximum(-gains, 0))
+
+
+def _harm(leader: Hypothesis, rival: Hypothesis, covariance: np.ndarray | None = None) -> float:
+    """The chance that the leader is wrong if the rival is right. Neither is exact, so the edge is soft."""
+    metres, degrees = wrong_beyond(leader.scene_distance)
+    limits = min(metres, ANOTHER_PLACE * leader.scene_distance), degrees
+    sigmas = (0.0, 0.0) if covariance is None else largest_sigmas(covariance)
+    margin = min(
+        (limit - apart) / math.hypot(sigma, limit / 6)
+        for limit, apart, sigma in zip(
+            limits, leader.pose.distance_to(rival.pose), sigmas, strict=True
+        )
+    )
+    return 0.5 * math.erfc(margin / math.sqrt(2))
+
+
+def outline_of(positions: np.ndarray) -> np.ndarray:
+    return np.asarray(cv2.convexHull(positions.astype(np.float32))[:, 0])
+
+
+def is_beyond(outline: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    edges = np.concatenate([outline[1:], outline[:1]]) - outline
+    normals = edges[:, ::-1] * (1, -1)
+    return np.asarray(
+        np.any(positions @ normals.T > np.sum(outline * normals, axis=1) + 1e-6, axis=1)
+    )
