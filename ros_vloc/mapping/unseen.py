@@ -18,13 +18,17 @@ from ros_vloc.relocalization.result import Fix
 from ros_vloc.store.reader import Map
 from ros_vloc.tracking.follower import Follower
 
-#: A landmark is missing if it was not found from this many distinct viewpoints, and never was.
-MISSES = 4
+#: A landmark is judged once it has been in view from this many distinct viewpoints.
+MIN_CHANCES = 4
 VIEWPOINT_METRES, VIEWPOINT_DEGREES = 0.05, 3.0
 #: A viewpoint counts if it is this like one that the landmark was mapped from.
 MAX_VIEW_CHANGE, MAX_RANGE_RATIO = np.radians(20), 1.5
-#: A missing landmark is gone if at least this share of its nearest neighbours is missing too.
-NEIGHBOURS, MISSING_SHARE = 16, 0.85
+#: Landmarks are judged in patches of this many.
+PATCH = 24
+#: The chance that a landmark which has gone seems to be found.
+FALSE_FINDS = 0.05
+#: The log-likelihood ratio at which a patch is gone. It is high because neighbours fail together.
+MIN_EVIDENCE = 24.0
 #: A landmark is hidden if one that was found is this close in the image, and this much nearer.
 HIDING_RADIANS, HIDING_RANGE = 0.04, 0.8
 
@@ -32,7 +36,7 @@ HIDING_RADIANS, HIDING_RANGE = 0.04, 0.8
 def no_longer_seen(localizer: Follower, frames: Iterable[Frame]) -> tuple[np.ndarray, int]:
     """A mark for each landmark, and the count of viewpoints that were placed in the map."""
     map_, last, viewpoints = localizer.map, None, 0
-    misses, found = np.zeros(map_.landmark_count, int), np.zeros(map_.landmark_count, bool)
+    chances, found = np.zeros(map_.landmark_count, int), np.zeros(map_.landmark_count, bool)
     for frame in frames:
         fix = localizer.cold(frame)
         if not isinstance(fix, Fix):
@@ -45,17 +49,31 @@ def no_longer_seen(localizer: Follower, frames: Iterable[Frame]) -> tuple[np.nda
         # A fix needs only the strong landmarks, so all are sought at the scale they were mapped at.
         seen = np.unique(localizer.landmarks_found(frame, pose, keyframes))
         found[seen] = True
-        misses[_expected(map_, keyframes, frame, pose, map_.landmarks(seen).points)] += 1
+        chances[_expected(map_, keyframes, frame, pose, map_.landmarks(seen).points)] += 1
 
-    gone, judged = np.zeros(len(found), bool), np.flatnonzero(found | (misses >= MISSES))
-    missing = ~found[judged]
-    if missing.any() and len(judged) > NEIGHBOURS:
+    gone, judged = np.zeros(len(found), bool), np.flatnonzero(chances >= MIN_CHANCES)
+    if len(judged) > PATCH:
+        ids = np.concatenate([map_.landmark_ids(index) for index in range(len(map_))])
+        observations = np.bincount(ids[ids >= 0])[judged]
         points = map_.landmarks(judged).points
-        _, near = cKDTree(points).query(points[missing], NEIGHBOURS)
-        # Each patch that is missing goes whole, so that a thing's edges go with its middle.
-        patches = near[missing[near].mean(axis=1) >= MISSING_SHARE]
-        gone[judged[patches[missing[patches]]]] = True
+        gone[judged] = _gone(points, ~found[judged], observations, chances[judged])
     return gone, viewpoints
+
+
+def _gone(
+    points: np.ndarray, missing: np.ndarray, observations: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
+    """Missing patches that this recording's own rate of misses does not explain. That rate is
+    taken apart for landmarks of like strength in the map, with like chances to be found."""
+    _, patches = cKDTree(points).query(points, PATCH)
+    kinds = np.minimum(observations, 5) * 32 + np.log2(chances).astype(int)
+    there = missing[patches].mean(axis=1) < 1 - 2 * FALSE_FINDS
+    rates = ((np.bincount(kinds, missing & there) + 1) / (np.bincount(kinds, there) + 2))[kinds]
+    evidence = np.log(np.where(missing, (1 - FALSE_FINDS) / rates, FALSE_FINDS / (1 - rates)))
+    # Each patch goes whole, so that a thing's edges go with its middle.
+    gone = np.zeros(len(points), bool)
+    gone[patches[missing & (evidence[patches].sum(axis=1) > MIN_EVIDENCE)]] = True
+    return np.asarray(gone & missing)
 
 
 def _expected(

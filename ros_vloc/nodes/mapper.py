@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import queue
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,9 +12,8 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.node import Node
-from std_srvs.srv import Trigger
 
-from ros_vloc.errors import VlocError
+from ros_vloc.errors import MapError, VlocError
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.jobs.building import MapBuilder
 from ros_vloc.nodes.conversions import diagnostics
@@ -21,6 +21,7 @@ from ros_vloc.nodes.inputs import Inputs, declare_cameras, steady_timer
 from ros_vloc.nodes.parameters import declare, refuse_unknown
 from ros_vloc.nodes.problem_log import ProblemLog
 from ros_vloc.nodes.run import Worker, run
+from ros_vloc.nodes.slow_service import slow_service
 from ros_vloc.progress import logged
 from ros_vloc.settings import FrameSettings, MapperSettings, MappingSettings, RuntimeSettings
 from ros_vloc.sources.camera_input import CameraInput
@@ -42,6 +43,8 @@ class MapperNode(Node):  # type: ignore[misc]
             raise VlocError("set the parameter `map` to the file to write")
         self._queue: queue.Queue[Callable[[], Frame]] = queue.Queue(MAX_QUEUED_FRAMES)
         self._finished, self._dropped, self._write_fault = False, 0, ""
+        #: Held while the map is being finished, which takes no more frames.
+        self._saving = threading.Lock()
         self._problem_log = ProblemLog()
         source = "" if settings.extend else settings.pose_source
         self._inputs = Inputs(
@@ -63,7 +66,7 @@ class MapperNode(Node):  # type: ignore[misc]
             extend=settings.map if settings.extend else None,
         )
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self.create_service(Trigger, "~/save", self._save)
+        slow_service(self, "~/save", self._save)
         steady_timer(self, 1.0, self._report)
         self._worker = Worker(self._step)
         log.info("mapping into %s", self._builder.path)
@@ -73,20 +76,27 @@ class MapperNode(Node):  # type: ignore[misc]
         return False
 
     def close(self) -> None:
-        try:
-            self._worker.check()
-            if not self._finished:
-                self._finish()
-        finally:
-            self._worker.stop()
-            self._builder.close()
+        with self._saving:
+            try:
+                self._worker.check()
+                if not self._finished:
+                    self._finish()
+            finally:
+                self._worker.stop()
+                self._builder.close()
+
+    @property
+    def _state(self) -> str:
+        return "finished" if self._finished else "saving" if self._saving.locked() else "mapping"
 
     def _image(self, camera: CameraInput, message: Any) -> None:
-        if not self._finished:
+        if self._state == "mapping":
             self._inputs.synchroniser.add_image(camera, message)
             self._release()
 
     def _release(self, flush: bool = False) -> None:
+        if self._state != "mapping" and not flush:
+            return
         for decode in self._inputs.synchroniser.ready(flush):
             try:
                 self._queue.put_nowait(decode)
@@ -111,6 +121,8 @@ class MapperNode(Node):  # type: ignore[misc]
         before = self._builder.keyframes
         try:
             self._builder.add(frame)
+        except MapError:  # the map being extended; the keyframes so far are kept
+            raise
         except VlocError as error:  # a full disk may yet be cleared, so the node carries on
             self._write_fault = str(error)
         if self._builder.keyframes > before:
@@ -133,21 +145,19 @@ class MapperNode(Node):  # type: ignore[misc]
         log.info("%s", summary)
         return summary
 
-    def _save(self, _request: Any, response: Any) -> Any:
-        try:
-            response.message = (
-                f"{self._builder.path} is already finished" if self._finished else self._finish()
-            )
-            response.success = True
-        except VlocError as error:
-            response.message = f"{error}. Still mapping"
-        return response
+    def _save(self) -> str:
+        with self._saving:
+            if self._finished:
+                return f"{self._builder.path} is already finished"
+            try:
+                return self._finish()
+            except VlocError as error:
+                raise VlocError(f"{error}. Still mapping") from error
 
     def _report(self) -> None:
-        problems = (
-            [] if self._finished else [*filter(None, [self._write_fault]), *self._inputs.problems()]
-        )
-        state = "finished" if self._finished else "mapping"
+        state, problems = self._state, []
+        if state == "mapping":
+            problems = [*filter(None, [self._write_fault]), *self._inputs.problems()]
         values = {
             "state": state,
             "keyframes": self._builder.keyframes,
