@@ -134,9 +134,10 @@ def copy_access(source: Path, target: Path) -> None:
 @contextmanager
 def writing(path: Path, *also: type[Exception]) -> Iterator[None]:
     """Name the file in the system's errors."""
+    kinds: tuple[type[Exception], ...] = (OSError, *also)
     try:
         yield
-    except (OSError, *also) as error:
+    except kinds as error:
         cause = getattr(error, "strerror", None) or error
         raise VlocError(f"cannot write {path}: {cause}") from error
 

@@ -183,6 +183,13 @@ def test_a_map_that_is_written_over_in_use_stops_and_says_why(small_map, small_l
 @pytest.mark.parametrize(
     "slip",
     [
+        "Localizer(str(path))",
+        "Localizer(Map(path), settings=SIFT)",
+        "Localizer(Map(path)).cold(None)",
+        "Navigator(Map(path), LocalizationSettings())",
+        "open_source(None)",
+        "Request('/image')",
+        "Frame(None, None)",
         "Map(None)",
         "Map(folder)",
         "Map('')",

@@ -29,6 +29,7 @@ def finish_map(
     with ExitStack() as opened:
         writer = holder = opened.enter_context(MapWriter(path))
         holder.resume()
+        output = None if output and output.resolve() == holder.path else output
         draft = opened.enter_context(MapFile(holder.draft_path))
         if draft.quality and draft.path == holder.path:
             opened.enter_context(Map(draft.path)).check_whole()

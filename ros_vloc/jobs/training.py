@@ -15,7 +15,7 @@ MAX_KEYFRAMES = 20_000
 
 
 def _query_network(map_: Map, progress: Progress) -> Arrays:
-    from ros_vloc.mapping import query_training  # it alone needs torch
+    from ros_vloc.research import query_training  # it alone needs torch
 
     return query_training.train(map_, progress)
 

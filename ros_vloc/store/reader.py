@@ -319,6 +319,8 @@ def _check_identity(path: Path) -> None:
         with path.open("rb") as file:
             head = file.read(100)
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and Path(f"{path}.unfinished").exists():
+            raise unfinished(path) from error
         raise VlocError(f"cannot open the map {path}: {error.strerror}") from error
     if not head:
         raise VlocError(f"{path} is empty, not a map")
