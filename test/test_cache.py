@@ -3,10 +3,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import numba
 import pytest
 
 from ros_vloc import VlocError
 from ros_vloc.cache import cache_folder, cached
+from ros_vloc.compiled import compiled
 
 CONTENT = bytes(range(256))
 
@@ -18,22 +20,36 @@ def make(tmp_path, monkeypatch):
     return mock.Mock(return_value=CONTENT)
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda _: b"",
-        lambda stored: stored[:100],
-        lambda stored: bytes(len(stored)),
-        lambda stored: stored[:9] + b"x" + stored[10:],
-    ],
-    ids=["emptied", "cut", "zeroed", "one byte"],
-)
+DAMAGES = {
+    "emptied": lambda _: b"",
+    "cut": lambda stored: stored[:100],
+    "zeroed": lambda stored: bytes(len(stored)),
+    "one byte": lambda stored: stored[:200] + bytes([stored[200] ^ 1]) + stored[201:],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_damaged_file_is_made_again_once(make, damage):
     cached("a/b", make, bytes)
     file = cache_folder() / "a" / "b"
     file.write_bytes(damage(file.read_bytes()))
     assert [cached("a/b", make, bytes) for _ in range(2)] == [CONTENT] * 2
     assert make.call_count == 2
+
+
+def doubled(number):
+    return 2 * number
+
+
+@pytest.mark.parametrize("damage", ["emptied", "cut", "zeroed"])
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_kernel_is_compiled_again_once(make, monkeypatch, damage, suffix):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")  # to be put back afterwards
+    compiled(doubled)(1)
+    (file,) = cache_folder().rglob(f"*.{suffix}")
+    file.write_bytes(DAMAGES[damage](file.read_bytes()))
+    assert compiled(doubled)(2) == 4
+    assert (kernel := compiled(doubled))(3) == 6 and kernel.stats.cache_hits
 
 
 def test_a_whole_file_that_no_longer_loads_is_made_again(make):

@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
 
-from ros_vloc.cache import cache_folder as cache_folder
-from ros_vloc.cache import cached as cached
-
 if TYPE_CHECKING:
     import torch
 
