@@ -31,7 +31,7 @@ def cached(name: str, make: Callable[[], bytes], load: Callable[[bytes], T]) -> 
         # A cache that was filled and then made read-only, as in a container's image, still serves.
         for kept in dict.fromkeys([file, _chosen_folder() / name]):
             try:
-                return load(_verified(kept.read_bytes()))
+                return load(verified(kept.read_bytes()))
             except OSError:
                 pass
             except VlocError as error:
@@ -39,14 +39,19 @@ def cached(name: str, make: Callable[[], bytes], load: Callable[[bytes], T]) -> 
         content = make()
         try:
             with atomic_write(file) as scratch:
-                scratch.write_bytes(content + hashlib.sha256(content).digest())
+                scratch.write_bytes(sealed(content))
         except OSError as error:
             log.warning("cannot keep %s, so the next start will make it again: %s", file, error)
     return load(content)
 
 
-def _verified(stored: bytes) -> bytes:
+def sealed(content: bytes) -> bytes:
     """One changed weight would load without complaint, so each file ends with its hash."""
+    return content + hashlib.sha256(content).digest()
+
+
+def verified(stored: bytes) -> bytes:
+    """What was `sealed`, if it is whole."""
     content, digest = stored[:-32], stored[-32:]
     if hashlib.sha256(content).digest() != digest:
         raise VlocError("it is damaged")
