@@ -1,27 +1,27 @@
 import json
-import shutil
+import shlex
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from evo.core import metrics, sync
 from evo.tools import file_interface
-from playwright.sync_api import sync_playwright
 
-from ros_vloc import Map
-from ros_vloc.cli.main import main
-from ros_vloc.evaluation.records import record_run
-from ros_vloc.evaluation.replay import replay
-from ros_vloc.evaluation.report import write_report
-from ros_vloc.geometry.frame import SECOND
-from ros_vloc.settings import LocalizationSettings
+from ros_vloc.cli.main import main, make_parser
+from ros_vloc.evaluation.drawing import draw_matches
+from ros_vloc.evaluation.layout import up_axis, up_sign
+from ros_vloc.evaluation.records import Record
+from ros_vloc.evaluation.weak_places import weak_places
+from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
+from ros_vloc.relocalization.result import Reason
+from ros_vloc.settings import CameraSettings, EvaluationSettings
 from ros_vloc.sources.encoding import record, write_bag
-from support import require
+from ros_vloc.sources.source import Request
 from support.folders import write_tum
+from support.runs import HOSTILE, blind, off_by, refused, report_of, steps_of
 from tools import scenes
-from tools.cases import localizer_of
 
-HOSTILE = "<img src=x onerror=alert(1)><!--<script>"
 BLACK = (0, 6, 7, 8)
 
 
@@ -51,7 +51,9 @@ def test_the_figures_have_their_known_values(evaluated):
     assert (cold["recall"]["25cm_2deg"], cold["recall"]["1cm_1deg"]) == (8 / 12, 0)
     assert cold["horizontal_error_m"]["median"] == pytest.approx(0.05, abs=0.004)
     assert cold["mean_abs_dx_plus_dy_m"] == pytest.approx(0.07, abs=0.004)
-    assert cold["longest_gap_s"] == pytest.approx(0.4) and cold["time_to_first_fix_s"] > 0.1
+    assert cold["longest_gap_s"] == pytest.approx(0.4) and cold[
+        "time_to_first_fix_s"
+    ] == pytest.approx(0.1)
     assert (
         cold["retrieval_top_k"]["1"] == 8 / 12
         and cold["covariance"]["truth_within_95_percent_region"] == 0
@@ -131,81 +133,128 @@ def test_with_no_truth_it_reports_coverage_and_agreement_with_odometry(
     )
 
 
-@pytest.fixture
-def page():
-    require(browser := shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
-    with sync_playwright() as playwright:
-        page, trouble = (
-            playwright.chromium.launch(executable_path=browser).new_page(offline=True),
-            [],
-        )
-        for event in ("pageerror", "dialog"):
-            page.on(event, trouble.append)
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith(("file:", "data:")) or trouble.append(request.url)
-            ),
-        )
-        yield page
-    assert not trouble
+@pytest.fixture(scope="module")
+def steps(_small_map, small_lap):
+    return steps_of(_small_map, small_lap)
 
 
-def colours(page, canvas):
-    script = "c => new Set(new Uint32Array(c.getContext('2d').getImageData(0, 0, c.width, c.height).data.buffer)).size"
-    return page.locator(canvas).evaluate(script)
+def some(change, count):
+    return lambda index, step: change(step) if index < count else step
 
 
-def test_the_report_in_a_browser(evaluated, page):
-    page.goto((evaluated[0] / "report.html").as_uri())
-    assert (
-        HOSTILE in page.inner_text("#subject")
-        and "8 of 12" in page.inner_text("#tiles")
-        and colours(page, "#plan") > 10
+@pytest.mark.parametrize(
+    ("change", "limits", "fit", "command"),
+    [
+        (some(blind, 0), {}, True, "launch"),
+        (some(blind, 12), {}, None, "evaluate"),
+        (some(blind, 11), {"max_wrong": 0}, None, "evaluate"),
+        (some(off_by(1), 1), {}, False, "remove"),
+        (some(off_by(1), 1), {"max_wrong": 1}, True, "launch"),
+        (some(off_by(1), 12), {}, False, "doctor"),
+        (some(off_by(0.1), 12), {"min_recall": 0.5}, False, "extend"),
+        (some(refused(Reason.UNKNOWN_PLACE), 12), {}, False, "doctor"),
+        (some(refused(Reason.UNKNOWN_PLACE), 4), {}, False, "extend"),
+        (some(refused(Reason.UNKNOWN_PLACE), 4), {"min_coverage": 0.5}, True, "launch"),
+        (some(refused(Reason.FEATURELESS), 4), {}, False, "doctor"),
+        (some(refused(Reason.CALIBRATION), 4), {}, False, "evaluate"),
+        (some(refused(Reason.SCENE_CHANGED), 4), {}, False, "remove"),
+        (some(refused(Reason.OFF_THE_FLOOR), 4), {}, False, "view"),
+        (some(blind, 0), {"max_gap": 0.05}, False, "doctor"),
+    ],
+)
+def test_the_verdict_and_its_command(_small_map, steps, tmp_path, change, limits, fit, command):
+    request = Request(("/left/image",), camera=CameraSettings(time_offset=-0.5), poses="/truth")
+    changed = [change(index, step) for index, step in enumerate(steps)]
+    settings = EvaluationSettings(**limits)
+    verdict = report_of(tmp_path, _small_map, {"tracking": changed}, settings, request)["verdict"]
+    program, *words = shlex.split(verdict["command"])
+    assert (verdict["fit"], words[0]) == (fit, command)
+    if program == "vloc":
+        options = make_parser().parse_args(words)
+        assert options.map == _small_map
+        if command != "view":
+            assert HOSTILE in words and options.time_offset == -0.5
+            assert options.image == ["/left/image"]
+
+
+def test_wrong_fixes_and_weak_places_follow_the_scene_s_scale():
+    """One flight at two scales: 30 frames, of which 10 to 15 are refused and 25 is 0.4 units off."""
+
+    def flight(scale, distance):
+        truths = [Pose(translation=np.array([0.4 * scale * i, 0, 0])) for i in range(30)]
+        poses = [
+            t.moved(np.array([0, (0.4 if i == 25 else 0.1) * scale, 0, 0, 0, 0]))
+            for i, t in enumerate(truths)
+        ]
+        return [
+            Record(
+                i,
+                "weak",
+                None if 10 <= i < 16 else pose,
+                truth,
+                [],
+                0,
+                0,
+                scene_distance=distance,
+                advice="map it",
+            )
+            for i, (pose, truth) in enumerate(zip(poses, truths, strict=True))
+        ]
+
+    for scale, distance in ((1, 3), (8, 200)):
+        records = flight(scale, distance)
+        (place,) = weak_places(records, "z", 0.5 * scale)
+        assert (place["failed"], place["first_frame"], place["advice"]) == (6, 10, "map it")
+        assert not any(record.is_wrong for record in records)
+    assert all(record.is_wrong for record in flight(8, 3) if record.pose)
+
+
+def cameras(poses):
+    return SimpleNamespace(
+        rotations=np.array([pose.rotation for pose in poses]),
+        positions=np.array([pose.translation for pose in poses]),
     )
-    page.fill("#frame", "3")
-    assert (
-        "Fix (glance)" in page.inner_text("#outcome")
-        and page.locator("#candidates img").count() == 5
-    )
-    page.click("#next-failure")
-    assert "Frame 6" in page.inner_text("#frame-title") and "too few features" in page.inner_text(
-        "#outcome"
-    )
-    page.click("text=tracking")
-    assert "frames failed" in page.inner_text("#weak")
 
 
-def test_an_hour_s_report_is_small_and_shows_any_frame(small_map, small_lap, tmp_path, page):
-    map_, count = Map(small_map), 108_000
-    run = record_run(
-        map_, replay(localizer_of(small_map), small_lap, LocalizationSettings(cold=True)), count
-    )
-    run.records = [
-        replace(run.records[index % 12], stamp=index * SECOND // 30) for index in range(count)
-    ]
-    write_report(
-        tmp_path,
-        map_,
-        {"cold": run},
-        "z",
-        {"source": "an hour", "runtime": "opencv", "left_out": []},
-    )
-    assert (tmp_path / "report.html").stat().st_size < 15e6
-    page.goto((tmp_path / "report.html").as_uri())
-    page.fill("#frame", "107999")
-    assert "3599.97 s" in page.inner_text("#frame-title") and "Fix" in page.inner_text("#outcome")
+ON_ITS_SIDE, LOOKING_DOWN = (
+    Pose.from_vectors(turn, (0, 0, 0)) for turn in ((0, 0, np.pi / 2), (np.pi, 0, 0))
+)
+DRIVES = {
+    "round a room": [scenes.round_the_room(i / 20) @ scenes.BASE_FROM_CAMERA for i in range(20)],
+    "on its side": [
+        scenes.round_the_room(i / 20) @ BODY_FROM_OPTICAL @ ON_ITS_SIDE for i in range(20)
+    ],
+    "a survey": [
+        scenes.on_floor(i % 5, i // 5, np.pi * (i // 5)) @ LOOKING_DOWN for i in range(20)
+    ],
+}
 
 
-def test_the_map_s_page_in_a_browser(small_map, tmp_path, vloc, page):
-    vloc("view", small_map.rename(tmp_path / f"{HOSTILE}.db"), "-o", tmp_path / "map.html")
-    page.goto((tmp_path / "map.html").as_uri())
-    assert HOSTILE in page.inner_text("#subject") and colours(page, "#scene") > 10
-    before = page.locator("#scene").screenshot()
-    page.drag_and_drop(
-        "#scene",
-        "#scene",
-        source_position={"x": 100, "y": 100},
-        target_position={"x": 300, "y": 150},
-    )
-    assert page.locator("#scene").screenshot() != before
+@pytest.mark.parametrize("drive", DRIVES)
+def test_up_is_told_from_the_keyframes(drive):
+    for turns, axis in enumerate("zxy"):
+        turn = Pose(np.roll(np.eye(3), turns, axis=0))
+        map_ = cameras([turn @ pose for pose in DRIVES[drive]])
+        assert (up_axis(map_), up_sign(map_, axis), up_axis(map_, "x")) == (axis, 1, "x")
+
+
+def test_z_is_up_where_the_keyframes_leave_it_open():
+    """Flying over the ground with one heading looks just like flying up and along a wall."""
+    over = [scenes.on_floor(i % 5, i // 5, 0) @ LOOKING_DOWN for i in range(20)]
+    along = [Pose(BODY_FROM_OPTICAL.rotation, np.array([0, i % 5, i // 5])) for i in range(20)]
+    assert up_axis(cameras(over)) == up_axis(cameras(along)) == "z"
+
+
+def test_in_an_optical_frame_up_is_minus_y():
+    map_ = cameras([BODY_FROM_OPTICAL.inverse() @ pose for pose in DRIVES["round a room"]])
+    assert (up_axis(map_), up_sign(map_, "y")) == ("y", -1)
+
+
+def test_only_a_fix_is_drawn_green_and_an_unknown_place_has_no_matches(steps):
+    def colours(step):
+        blue, green, red = draw_matches(step.frame.image, step.result).astype(int).T
+        return bool(np.any(green > red + 100)), bool(np.any(red != blue))
+
+    assert colours(steps[3]) == (True, True)
+    assert colours(refused(Reason.AMBIGUOUS)(steps[3])) == (False, True)
+    assert colours(refused(Reason.UNKNOWN_PLACE)(steps[3])) == (False, False)

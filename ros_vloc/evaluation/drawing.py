@@ -5,26 +5,37 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ros_vloc.relocalization.result import Fix, Result
+from ros_vloc.relocalization.result import Evidence, Fix, Reason, Result
 
-#: A match whose error is this many sigmas is drawn as the poorest fit.
-POOR_SIGMAS = 4.0
+#: A match fits its pose closely when its error is within this many sigmas.
+CLOSE_SIGMAS = 2.0
+
+
+def shown_evidence(result: Result) -> Evidence:
+    """What "nothing matches" rests on is chance matches, and drawing them would belie it."""
+    chance = not isinstance(result, Fix) and result.reason is Reason.UNKNOWN_PLACE
+    return Evidence(result.evidence.candidates) if chance else result.evidence
 
 
 def draw_matches(image: np.ndarray, result: Result) -> np.ndarray:
-    """BGR. A match is green if it fits the pose exactly, and red if it barely does."""
-    picture = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR)
+    """BGR. A fix's matches are green where they fit it closely, else yellow; a refusal's are crosses."""
+    picture, evidence = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR), shown_evidence(result)
     radius = max(2, max(image.shape) // 200)
-    for (x, y), error in zip(result.evidence.pixels, result.evidence.errors, strict=True):
-        doubt = min(1.0, float(error) / POOR_SIGMAS)
-        colour = 0, 255 * min(1, 2 - 2 * doubt), 255 * min(1, 2 * doubt)
-        cv2.circle(picture, (round(x), round(y)), radius, colour, -1, cv2.LINE_AA)
+    for (x, y), error in zip(evidence.pixels, evidence.errors, strict=True):
+        centre = round(x), round(y)
+        if isinstance(result, Fix):
+            colour = (90, 230, 40) if error <= CLOSE_SIGMAS else (0, 215, 255)
+            cv2.circle(picture, centre, radius + 1, (0, 0, 0), -1, cv2.LINE_AA)
+            cv2.circle(picture, centre, radius, colour, -1, cv2.LINE_AA)
+        else:
+            cv2.drawMarker(picture, centre, (40, 140, 255), cv2.MARKER_TILTED_CROSS, 3 * radius)
     caption = (
-        f"{result.stage}: {result.inliers} inliers"
+        f"fix from {result.inliers} matches ({result.stage})"
         if isinstance(result, Fix)
         else f"no fix: {result.reason.label}"
     )
-    cv2.rectangle(picture, (0, 0), (12 * len(caption) + 10, 26), (0, 0, 0), -1)
+    width = cv2.getTextSize(caption, cv2.FONT_HERSHEY_SIMPLEX, 0.6, 1)[0][0]
+    cv2.rectangle(picture, (0, 0), (width + 12, 26), (0, 0, 0), -1)
     cv2.putText(
         picture, caption, (6, 19), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 1, cv2.LINE_AA
     )

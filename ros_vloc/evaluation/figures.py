@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ros_vloc.evaluation.layout import level_axes
 from ros_vloc.evaluation.records import Record
+from ros_vloc.evaluation.weak_places import weak_places
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.settings import EvaluationSettings
 
@@ -24,7 +27,6 @@ THRESHOLDS = {
 }
 #: The 95th percentile of chi-squared with six degrees of freedom.
 CHI2_95 = 12.592
-WEAK_CELL_METRES, WEAK_SHARE, WEAK_FRAMES, MAX_WEAK_PLACES = 1.0, 0.3, 2, 20
 
 
 def spread_of(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
@@ -43,16 +45,15 @@ def spread_of(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
     }
 
 
-def level_axes(up: str) -> list[int]:
-    """The two horizontal axes, in the order that is right-handed seen from above."""
-    vertical = "xyz".index(up)
-    return [(vertical + 1) % 3, (vertical + 2) % 3]
+def clock_of(records: Sequence[Record]) -> np.ndarray:
+    """Seconds since the first frame. Time only counts forwards, though a bag's stamps may not."""
+    steps = np.maximum(np.diff([record.stamp for record in records]), 0)
+    return np.asarray(np.r_[0, steps.cumsum()] / SECOND)
 
 
-def figures_of(records: Sequence[Record], up: str) -> Figures:
-    fixed = [record for record in records if record.pose]
-    # Time only counts forwards, though a bag's stamps may not.
-    clock = np.r_[0, np.maximum(np.diff([record.stamp for record in records]), 0).cumsum()] / SECOND
+def figures_of(records: Sequence[Record], up: str, tolerance: float) -> Figures:
+    """`tolerance` is the error in metres that makes a fix wrong, at the map's usual distance."""
+    fixed, clock = [record for record in records if record.pose], clock_of(records)
     fix_times = clock[[record.pose is not None for record in records]]
     stages = sorted({stage for record in records for stage in record.stages})
     figures: Figures = {
@@ -61,7 +62,8 @@ def figures_of(records: Sequence[Record], up: str) -> Figures:
         "coverage": len(fixed) / len(records),
         "stages": dict(Counter(record.outcome for record in fixed)),
         "refusals": dict(Counter(record.outcome for record in records if not record.pose)),
-        "time_to_first_fix_s": float(fix_times[0] + fixed[0].seconds) if fixed else None,
+        "time_to_first_fix_s": float(fix_times[0]) if fixed else None,
+        "duration_s": float(clock[-1]),
         "longest_gap_s": float(np.diff([0, *fix_times, clock[-1]]).max()),
         "latency_ms": spread_of([1000 * record.seconds for record in records]),
         "stage_ms": {
@@ -69,7 +71,7 @@ def figures_of(records: Sequence[Record], up: str) -> Figures:
             for stage in stages
         },
         "odometry_disagreement": _against_odometry(fixed),
-        "weak_places": _weak_places(records, up),
+        "weak_places": weak_places(records, up, tolerance),
     }
     judged = [record for record in records if record.truth]
     if not judged:
@@ -88,14 +90,13 @@ def accuracy_of(records: Sequence[Record], up: str) -> Figures:
     level = np.array([pose.translation - truth.translation for pose, truth in pairs]).reshape(
         -1, 3
     )[:, level_axes(up)]
-    aims = [
-        np.degrees(np.arccos(np.clip(pose.rotation[:, 2] @ truth.rotation[:, 2], -1, 1)))
-        for pose, truth in pairs
-    ]
+    cosines = [pose.rotation[:, 2] @ truth.rotation[:, 2] for pose, truth in pairs]
+    aims = np.degrees(np.arccos(np.clip(cosines, -1, 1)))
     finite = np.isfinite(errors[:, 0])
     ranks = np.array([record.first_right for record in records])
     return {
         "frames_with_truth": len(records),
+        "fixes_with_truth": len(pairs),
         "recall": {
             name: float(np.mean(np.all(errors <= limit, axis=1)))
             for name, limit in THRESHOLDS.items()
@@ -136,47 +137,23 @@ def _against_odometry(fixed: Sequence[Record]) -> Figures | None:
     )
 
 
-def whereabouts(records: Sequence[Record]) -> np.ndarray:
-    """Each frame's position as well as it is known: the truth, its fix, or else the last fix."""
-    known = [record.truth or record.pose for record in records]
-    last = next((pose.translation for pose in known if pose), np.full(3, np.nan))
-    return np.array([last := pose.translation if pose else last for pose in known])
-
-
-def _weak_places(records: Sequence[Record], up: str) -> list[Figures]:
-    """Squares of the plan where many frames failed: those are worth driving again."""
-    positions, cells = whereabouts(records), defaultdict(list)
-    for index, cell in enumerate(np.floor(positions[:, level_axes(up)] / WEAK_CELL_METRES)):
-        if np.isfinite(cell).all():
-            cells[tuple(cell)].append(index)
-    places: list[Figures] = []
-    for members in cells.values():
-        failed = [
-            i
-            for i in members
-            if not records[i].pose or (records[i].truth and records[i].error[0] > 0.25)
-        ]
-        if len(failed) >= max(WEAK_FRAMES, WEAK_SHARE * len(members)):
-            centre = positions[failed].mean(axis=0).round(2).tolist()
-            places.append(
-                {
-                    "position": centre,
-                    "frames": len(members),
-                    "failed": len(failed),
-                    "first_frame": failed[0],
-                }
-            )
-    return sorted(places, key=lambda place: -place["failed"])[:MAX_WEAK_PLACES]
+def fitting_threshold(tolerance: float) -> str:
+    """The recall threshold that suits the scene's scale: 5 cm indoors, and more from the air."""
+    return next(
+        (n for n in ("5cm_5deg", "50cm_5deg") if THRESHOLDS[n][0] >= tolerance / 20), "5m_10deg"
+    )
 
 
 def summarise(figures: Figures) -> str:
-    lines = []
+    lines, threshold = [], fitting_threshold(figures["tolerance_m"])
     for mode, run in figures["runs"].items():
         line = f"{mode}: {run['fixes']} of {run['frames']} frames got a fix, {run['latency_ms']['mean']:.1f} ms each"
         if "recall" in run:
+            metres, degrees = THRESHOLDS[threshold]
             line += (
-                f"; {100 * run['recall']['5cm_5deg']:.0f}% within 5 cm and 5°, {run['wrong']} wrong"
+                f"; {100 * run['recall'][threshold]:.0f}% within {100 * metres:g} cm and {degrees}°"
             )
+            line += f", {run['wrong']} wrong"
         if run.get("position_error_m"):
             metres, degrees = run["position_error_m"]["median"], run["angle_error_deg"]["median"]
             line += f"; median error {100 * metres:.2f} cm, {degrees:.2f}°"
@@ -184,34 +161,57 @@ def summarise(figures: Figures) -> str:
             line,
             *(f"  {count} refused: {reason}" for reason, count in run["refusals"].items()),
         ]
+    verdict = figures["verdict"]
+    lines += [f"{verdict['headline']}. {verdict['next_step']}", f"  {verdict['command']}"]
     return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One figure of one run, against its limit."""
+
+    run: str
+    #: The limit's setting.
+    key: str
+    name: str
+    #: None for want of ground truth or of fixes.
+    value: float | None
+    limit: float
+
+    @property
+    def is_ceiling(self) -> bool:
+        return self.key.startswith("max")
+
+    @property
+    def holds(self) -> bool | None:
+        if self.value is None:
+            return None
+        return self.value <= self.limit if self.is_ceiling else self.value >= self.limit
+
+
+def checks_of(runs: Mapping[str, Figures], limits: EvaluationSettings) -> list[Check]:
+    """For each limit that is set."""
+    unset = EvaluationSettings()
+    return [
+        Check(mode, key, name, value, getattr(limits, key))
+        for mode, run in runs.items()
+        for key, name, value in (
+            ("min_recall", "recall", run.get("recall", {}).get("5cm_5deg")),
+            ("min_coverage", "coverage", run["coverage"]),
+            ("max_wrong", "count of wrong fixes", run.get("wrong")),
+            ("max_median_error", "median error", (run.get("position_error_m") or {}).get("median")),
+            ("max_gap", "longest gap", run["longest_gap_s"]),
+        )
+        if getattr(limits, key) != getattr(unset, key)
+    ]
 
 
 def broken_limits(figures: Figures, limits: EvaluationSettings) -> list[str]:
     """A limit that needs ground truth is broken if there is none: it cannot be shown to hold."""
-    broken = []
-    for mode, run in figures["runs"].items():
-        median = (run.get("position_error_m") or {}).get("median")
-        checks = (
-            (
-                "recall",
-                run.get("recall", {}).get("5cm_5deg"),
-                limits.min_recall,
-                limits.min_recall > 0,
-                -1,
-            ),
-            ("coverage", run["coverage"], limits.min_coverage, limits.min_coverage > 0, -1),
-            ("count of wrong fixes", run.get("wrong"), limits.max_wrong, limits.max_wrong >= 0, 1),
-            ("median error", median, limits.max_median_error, limits.max_median_error > 0, 1),
-            ("longest gap", run["longest_gap_s"], limits.max_gap, limits.max_gap > 0, 1),
-        )
-        for name, value, limit, is_set, sign in checks:
-            if is_set and value is None:
-                broken.append(
-                    f"{mode}: the {name} is unknown, for want of ground truth or of fixes"
-                )
-            elif is_set and value is not None and sign * value > sign * limit:
-                broken.append(
-                    f"{mode}: the {name} is {value:.3g}, {'over' if sign > 0 else 'under'} the limit of {limit:g}"
-                )
-    return broken
+    return [
+        f"{c.run}: the {c.name} is unknown, for want of ground truth or of fixes"
+        if c.value is None
+        else f"{c.run}: the {c.name} is {c.value:.3g}, {'over' if c.is_ceiling else 'under'} the limit of {c.limit:g}"
+        for c in checks_of(figures["runs"], limits)
+        if not c.holds
+    ]

@@ -1,4 +1,4 @@
-"""Which way is up in a map, and on what scale it is seen. A map's file states neither."""
+"""Which way is up in a map, how large it is, and from how far it is seen. Its file states none."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from ros_vloc.store.reader import Map
 SAMPLED_KEYFRAMES = 30
 #: z is up in ROS, so another axis must suit the cameras better by this much.
 NOT_Z = 0.05
+#: So many landmarks give a map's extent, less this percentage of strays on each side.
+SAMPLED_LANDMARKS, STRAYS = 5000, 2
 
 
 def up_axis(map_: Map, up: str = "auto") -> str:
@@ -32,6 +34,16 @@ def level_axes(up: str, sign: int = 1) -> list[int]:
     """The two horizontal axes, in the order that is right-handed seen from above."""
     vertical = "xyz".index(up)
     return [(vertical + 1) % 3, (vertical + 2) % 3][::sign]
+
+
+def extent(map_: Map) -> np.ndarray:
+    """The low and high corners of a box round the keyframes and the better-placed landmarks."""
+    step = -(-map_.landmark_count // SAMPLED_LANDMARKS)
+    landmarks = map_.landmarks(np.arange(0, map_.landmark_count, step))
+    variances = np.trace(landmarks.covariances, axis1=1, axis2=2)
+    surer = landmarks.points[variances <= np.median(variances)]
+    corners = np.r_[np.percentile(surer, (STRAYS, 100 - STRAYS), axis=0), map_.positions]
+    return np.array([corners.min(axis=0), corners.max(axis=0)])
 
 
 def scene_distance(map_: Map) -> float:

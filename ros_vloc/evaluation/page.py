@@ -15,6 +15,11 @@ from ros_vloc.output import replacing
 from ros_vloc.store.reader import Map
 
 MAX_THUMBNAILS = 600
+#: Each page's scripts, in the order that they run in.
+SCRIPTS = {
+    "report": ("common", "runs", "plan", "timeline", "frame", "report"),
+    "view": ("common", "view"),
+}
 
 
 def packed(values: Any, dtype: str = "<f4") -> str:
@@ -41,7 +46,7 @@ def write_page(name: str, data: Mapping[str, Any], target: Path) -> None:
     # With no "<" in it, no name from a bag can close the script element or open another.
     text = json.dumps(data, allow_nan=False).replace("<", "\\u003c")
     head = part("head.html") + f"<style>{part('style.css')}</style>"
-    code = part("common.js") + part(f"{name}.js")
+    code = "".join(part(f"{script}.js") for script in SCRIPTS[name])
     scripts = f'<script id="data" type="application/json">{text}</script><script>{code}</script>'
     with replacing(target) as scratch:
         scratch.write_text(head + part(f"{name}.html") + scripts, encoding="utf-8")

@@ -5,30 +5,49 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
 
 import cv2
 import numpy as np
 
-from ros_vloc.evaluation.drawing import POOR_SIGMAS
+from ros_vloc.evaluation.drawing import CLOSE_SIGMAS, shown_evidence
 from ros_vloc.evaluation.replay import Step
 from ros_vloc.features.types import unit
 from ros_vloc.features.views import resize
 from ros_vloc.geometry.camera import Camera, dehomogenise
-from ros_vloc.geometry.pose import Pose
-from ros_vloc.relocalization.result import Fix
+from ros_vloc.geometry.pose import Pose, largest_sigmas
+from ros_vloc.relocalization.result import Fix, is_wrong
 from ros_vloc.store.reader import Map
 
 CANDIDATES = 10
-PICTURE_WIDTH = 320
-#: Pictures are kept of this many frames spread through a run, and of as many that went badly.
-MAX_PICTURES = 150
+#: The longer side of a kept picture.
+PICTURE_SIDE = 400
+#: Pictures are kept of so many frames spread through a run, as many refused, and the first wrong.
+MAX_PICTURES, MAX_WRONG_PICTURES = 300, 50
 #: The matches kept of a frame are fewer in a long run, so that all together stay under this.
 MAX_MATCHES = 1_000_000
 #: A keyframe is a right candidate if this share of its landmarks is in view, from within this angle.
 SHARED_VIEW, SHARED_ANGLE = 0.2, math.radians(45)
+#: A position's 95% region reaches this many sigmas: the root of chi-squared with three degrees.
+SIGMAS_95 = 2.796
 
 
-@dataclass(frozen=True, slots=True)
+class Grade(IntEnum):
+    """How a frame went, from best to worst."""
+
+    FINE, FAIR, UNCHECKED, ROUGH, REFUSED, WRONG = range(6)
+
+    @property
+    def failed(self) -> bool:
+        return self >= Grade.ROUGH
+
+
+#: The largest error of a fine and of a fair fix, as shares of one that is wrong.
+FINE_SHARE, FAIR_SHARE = 0.1, 0.5
+
+
+@dataclass(frozen=True)
 class Record:
     stamp: int
     #: The stage that gave a fix, or the reason for none.
@@ -45,19 +64,44 @@ class Record:
     surprise: float = math.nan
     sigma: float = math.nan
     inliers: int = 0
-    #: Three bytes a match: x and y in 255ths of the image, and doubt in 255ths.
+    #: Three bytes a match: x and y in 255ths of the image, and 1 if it fits loosely.
     matches: bytes = b""
+    #: The keyframes that gave them, most first.
+    keyframes: tuple[int, ...] = ()
+    #: Metres to the scene, and the error that the fix claims to be within, 19 times in 20.
+    scene_distance: float = 0.0
+    bound: float = math.nan
+    #: What would have helped a refused frame.
+    advice: str = ""
+    state: str = ""
 
-    @property
+    @cached_property
     def error(self) -> tuple[float, float]:
         """Metres and degrees; infinite with no fix."""
         return (
             self.pose.distance_to(self.truth) if self.pose and self.truth else (math.inf, math.inf)
         )
 
-    @property
+    @cached_property
     def is_wrong(self) -> bool:
-        return bool(self.pose and self.truth) and (self.error[0] > 0.5 or self.error[1] > 10)
+        return bool(
+            self.pose and self.truth and is_wrong(self.pose, self.truth, self.scene_distance)
+        )
+
+    def grade(self, tolerance: float) -> Grade:
+        """`tolerance` is the error in metres that makes a fix wrong, at the map's usual distance."""
+        if not (self.pose and self.truth):
+            return Grade.UNCHECKED if self.pose else Grade.REFUSED
+        if self.is_wrong:
+            return Grade.WRONG
+        share = self.error[0] / tolerance
+        return (
+            Grade.FINE
+            if share <= FINE_SHARE
+            else Grade.FAIR
+            if share <= FAIR_SHARE
+            else Grade.ROUGH
+        )
 
 
 @dataclass
@@ -66,6 +110,8 @@ class Run:
     #: JPEGs, by the record's number.
     pictures: dict[int, bytes] = field(default_factory=dict)
     aspect: float = 4 / 3
+    #: The run took every so many of the recording's frames.
+    every: int = 1
 
 
 def shares_view(map_: Map, keyframe: int, pose: Pose, camera: Camera) -> bool:
@@ -84,37 +130,37 @@ def first_right(map_: Map, candidates: list[int], truth: Pose, camera: Camera) -
     )
 
 
-def record_run(map_: Map, steps: Iterable[Step], count: int) -> Run:
-    run, spacing = Run(), -(-count // MAX_PICTURES) or 1
-    last_bad, most = -spacing, max(8, MAX_MATCHES // max(count, 1))
+def record_run(map_: Map, steps: Iterable[Step], count: int, every: int = 1) -> Run:
+    """Of about `count` steps."""
+    run, spacing = Run(every=every), -(-count // MAX_PICTURES) or 1
+    last_bad, wrong, most = -spacing, 0, max(8, MAX_MATCHES // max(count, 1))
     for index, step in enumerate(steps):
-        record = _record(map_, step, most)
+        record, camera = _record(map_, step, most), step.frame.camera
         run.records.append(record)
+        wrong += record.is_wrong
         bad = (record.pose is None or record.is_wrong) and index - last_bad >= spacing
-        if bad or index % spacing == 0:
-            last_bad, run.aspect = (
-                index if bad else last_bad,
-                step.frame.camera.width / step.frame.camera.height,
-            )
-            small = resize(
-                step.frame.image, (PICTURE_WIDTH, max(1, round(PICTURE_WIDTH / run.aspect)))
-            )
-            run.pictures[index] = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 55])[
-                1
-            ].tobytes()
+        last_bad, run.aspect = index if bad else last_bad, camera.width / camera.height
+        if bad or index % spacing == 0 or (record.is_wrong and wrong <= MAX_WRONG_PICTURES):
+            run.pictures[index] = _picture(step.frame.image)
     return run
+
+
+def _picture(image: np.ndarray) -> bytes:
+    height, width = (max(1, round(side * PICTURE_SIDE / max(image.shape))) for side in image.shape)
+    small = resize(image, (width, height))
+    return cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 50])[1].tobytes()
 
 
 def _record(map_: Map, step: Step, most_matches: int) -> Record:
     frame, result, truth = step.frame, step.result, step.frame.map_from_camera
-    evidence, fix = result.evidence, result if isinstance(result, Fix) else None
+    evidence, fix = shown_evidence(result), result if isinstance(result, Fix) else None
     candidates = evidence.candidates[:CANDIDATES].tolist()
     surprise = math.nan
     if fix and truth:
         error = fix.map_from_camera.step_to(truth)
         surprise = float(error @ np.linalg.solve(fix.covariance, error))
-    shares = np.c_[evidence.pixels / frame.camera.size, evidence.errors / POOR_SIGMAS]
-    kept = shares[:: -(-len(shares) // most_matches) or 1]
+    matches = np.c_[255 * evidence.pixels / frame.camera.size, evidence.errors > CLOSE_SIGMAS]
+    kept = matches[:: -(-len(matches) // most_matches) or 1]
     return Record(
         frame.stamp,
         result.stage if isinstance(result, Fix) else result.reason.label,
@@ -127,6 +173,11 @@ def _record(map_: Map, step: Step, most_matches: int) -> Record:
         frame.odom_from_camera,
         surprise,
         math.sqrt(np.trace(fix.covariance[:3, :3])) if fix else math.nan,
-        len(shares),
-        np.clip(255 * kept, 0, 255).astype(np.uint8).tobytes(),
+        len(matches),
+        np.clip(kept, 0, 255).round().astype(np.uint8).tobytes(),
+        tuple(evidence.keyframes[:CANDIDATES]),
+        scene_distance=fix.scene_distance if fix else 0.0,
+        bound=SIGMAS_95 * largest_sigmas(fix.covariance)[0] if fix else math.nan,
+        advice="" if isinstance(result, Fix) else result.advice,
+        state=step.state,
     )

@@ -20,6 +20,8 @@ class Step:
     #: Reading and decoding included; loading engines not.
     seconds: float
     stages: dict[str, float]
+    #: What the node would publish on ~/state after this frame.
+    state: str
 
 
 def replay(
@@ -32,5 +34,7 @@ def replay(
         started = time.perf_counter()
         result = navigator.locate(replace(frame, map_from_camera=None))
         seconds = decoding + time.perf_counter() - started
-        yield Step(frame, result, seconds, {"decoding": decoding, **localizer.stopwatch.take()})
+        stages = {"decoding": decoding, **localizer.stopwatch.take()}
+        state = navigator.estimator.state(frame.stamp, frame.odom_from_base)
+        yield Step(frame, result, seconds, stages, state.value)
         asked = time.perf_counter()

@@ -49,10 +49,10 @@ def evaluate_source(
     progress: Progress = silent,
 ) -> Figures:
     """Write evaluation.json, report.html and the trajectories into `folder`; return the figures."""
-    settings, runs = settings or EvaluationSettings(), {}
+    settings, request, runs = settings or EvaluationSettings(), request or Request(), {}
     with Map(map_path) as map_:
         source, localizer = (
-            open_with_truth(source_path, request or Request()),
+            open_with_truth(source_path, request),
             Localizer(map_, runtime, localization),
         )
         folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the run
@@ -64,11 +64,13 @@ def evaluate_source(
                 frames,
                 replace(localization or LocalizationSettings(), cold=mode == "cold"),
             )
-            runs[mode] = record_run(map_, steps, len(source) // every)
+            runs[mode] = record_run(map_, steps, -(-len(source) // every), every)
         source.warn_of_skipped()
         facts = {
             "source": str(source_path),
             "runtime": localizer.method.runtime,
             "left_out": source.skipped.lines(),
+            # A map always knows the recording that it was made of.
+            "source_is_in_map": source.name in map_.recordings(),
         }
-        return write_report(folder, map_, runs, settings.up, facts)
+        return write_report(folder, map_, runs, settings, request, facts)
