@@ -23,19 +23,6 @@ from ros_vloc.settings import MappingSettings, RuntimeSettings
 if TYPE_CHECKING:
     from ros_vloc.jobs.editing import Edit
 
-#: Of the facts that `vloc info` prints.
-UNITS = {
-    "megabytes": "MB",
-    "recordings": "keyframes",
-    "lowest_position": "m",
-    "highest_position": "m",
-    "pixel_sigma": "px",
-    "position_sigma": "m",
-    "degrees_sigma": "degrees",
-    "median_shift": "m",
-    "largest_shift": "m",
-}
-
 
 def register(commands: Any) -> None:
     parser = command(commands, "build", build, "source", "map")
@@ -164,7 +151,7 @@ def finish(options: Namespace) -> None:
 
 def info(options: Namespace) -> None:
     """Say what a map holds."""
-    from ros_vloc.evaluation.overview import describe_map
+    from ros_vloc.evaluation.overview import describe_map, fact_lines
     from ros_vloc.store.reader import Map
 
     facts = describe_map(options.map)
@@ -174,9 +161,9 @@ def info(options: Namespace) -> None:
     if options.json:
         print(json.dumps(facts, indent=2))
         return
-    for key, value in facts.items():
-        text = json.dumps(value, ensure_ascii=False).strip('"')
-        print(f"{key.replace('_', ' ') + ':':20}{text} {UNITS.get(key, '')}".rstrip())
+    for label, text in fact_lines(facts):
+        escaped = json.dumps(text, ensure_ascii=False)[1:-1]  # names come from recordings
+        print(f"{label + ':':26}{escaped}")
 
 
 def view(options: Namespace) -> None:

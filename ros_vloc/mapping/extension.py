@@ -11,13 +11,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+from scipy.spatial import cKDTree
+
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.mapping.placements import Placement, agree, believed
+from ros_vloc.mapping.placements import Placement, agree, believed, widest
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.progress import Progress
-from ros_vloc.relocalization.result import Fix
+from ros_vloc.relocalization.result import Evidence, Fix, Reason, Refusal
 from ros_vloc.store.reader import Map
 from ros_vloc.store.records import Header, Keyframe, Structure
 from ros_vloc.store.writer import MapWriter
@@ -146,11 +149,21 @@ class Extension:
             self._link((first, second), both)
 
     def _place(self, localizer: Follower, order: int, keyframe: Keyframe) -> Placement | None:
-        fix = localizer.of_features(keyframe.features, keyframe.camera)
-        if not isinstance(fix, Fix) or fix.inliers < MIN_INLIERS:
-            return None
-        witnesses = fix.evidence.keyframes[:2] if localizer.map is self.base else ()
-        return Placement.of(keyframe, fix, localizer.map, self._odometry[order], witnesses)
+        map_, result = localizer.map, localizer.of_features(keyframe.features, keyframe.camera)
+        fixes = (
+            [result] if isinstance(result, Fix) else _fixes_of_parts(localizer, keyframe, result)
+        )
+        options = [
+            Placement.of(
+                keyframe,
+                fix,
+                map_,
+                self._odometry[order],
+                fix.evidence.keyframes[:2] if map_ is self.base else (),
+            )
+            for fix in fixes
+        ]
+        return widest(options) if sum(fix.inliers for fix in fixes) >= MIN_INLIERS else None
 
     def _link(self, pair: tuple[int, int], keyframes: tuple[Keyframe, Keyframe]) -> None:
         placements = self._placements[pair[0]], self._placements[pair[1]]
@@ -170,6 +183,25 @@ class Extension:
             [partial(settled, self.base, index) for index in sorted(old)]
             + [partial(placed, order) for order in sorted(new)]
         )
+
+
+def _fixes_of_parts(localizer: Follower, keyframe: Keyframe, refusal: Refusal) -> list[Fix]:
+    """Where something has moved, a fix by it and one by the rest; or none, unless both are had.
+
+    Such frames must have their say, or those that show only the moved thing would go unopposed.
+    """
+
+    def without(evidence: Evidence) -> Fix | None:
+        pixels = keyframe.features.pixels
+        taken = cKDTree(evidence.pixels).query(pixels)[0] < 1
+        result = localizer.of_features(keyframe.features[np.flatnonzero(~taken)], keyframe.camera)
+        return result if isinstance(result, Fix) else None
+
+    if refusal.reason is not Reason.SCENE_CHANGED:
+        return []
+    second = without(refusal.evidence)
+    first = second and without(second.evidence)
+    return [first, second] if first and second else []
 
 
 def _near(order: int, others: set[int]) -> bool:

@@ -7,6 +7,7 @@ the rest of the room.
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,12 +96,11 @@ def believed(placements: dict[int, Placement], links: dict[tuple[int, int], bool
     graph = sparse.coo_matrix((np.ones(len(agreeing)), tuple(agreeing.T)), (count, count))
     groups = connected_components(graph, directed=False)[1]
 
-    ranges = [np.linalg.norm(p.points - p.pose.translation, axis=1) for p in placements.values()]
-    side = CELL * np.median(np.concatenate(ranges))
+    side = _cell_side(placements.values())
     ground: dict[int, set[tuple[float, ...]]] = {}
     for order, placement in placements.items():
-        cells = (placement.points // side).tolist() if placement.witnesses else []
-        ground.setdefault(groups[order], set()).update(map(tuple, cells))
+        cells = _cells(placement, side) if placement.witnesses else set()
+        ground.setdefault(groups[order], set()).update(cells)
     rivals: dict[int, set[int]] = {group: set() for group in ground}
     for (first, second), fits in links.items():
         if not fits:
@@ -112,3 +112,18 @@ def believed(placements: dict[int, Placement], links: dict[tuple[int, int], bool
         if not rivals[group] & winners:
             winners.add(group)
     return {order for order in placements if groups[order] in winners}
+
+
+def widest(placements: Collection[Placement]) -> Placement:
+    """By the same rule, of one keyframe's placements by different parts of its image."""
+    side = _cell_side(placements)
+    return max(placements, key=lambda placement: len(_cells(placement, side)))
+
+
+def _cell_side(placements: Collection[Placement]) -> float:
+    ranges = [np.linalg.norm(p.points - p.pose.translation, axis=1) for p in placements]
+    return CELL * float(np.median(np.concatenate(ranges)))
+
+
+def _cells(placement: Placement, side: float) -> set[tuple[float, ...]]:
+    return set(map(tuple, (placement.points // side).tolist()))
