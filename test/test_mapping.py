@@ -1,17 +1,22 @@
 from dataclasses import replace
+from functools import cache
 
 import cv2
 import numpy as np
 import pytest
 
 from ros_vloc import Map, MapBuilder, MappingSettings, Pose
+from ros_vloc.features.method import KINDS
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL
-from ros_vloc.mapping.picker import Verdict
+from ros_vloc.mapping.keyframes import KeyframeMaker
+from ros_vloc.mapping.picker import KeyframePicker, Verdict
+from ros_vloc.mapping.reconstruction import reconstruct
+from ros_vloc.store.records import Keyframe
 from support import assert_close
 from support.folders import write_tum
 from tools import scenes
-from tools.cases import frames_of, localizer_of, map_frames
-from tools.drift import drifted, error_after_alignment
+from tools.cases import HLOC, frames_of, localizer_of, map_frames, method_of
+from tools.drift import drifted, error_after_alignment, keyframe_errors
 
 SMALL = scenes.CAMERA.resized(400, 300)
 
@@ -36,6 +41,22 @@ def test_keyframes_are_picked_by_motion_and_overlap_and_never_blurred(room, tmp_
     assert not {keyframe.stamp for keyframe in Map(tmp_path / "map.db")} & {
         frame.stamp for frame in frames[31::6]
     }
+
+
+def test_the_same_frames_are_picked_whatever_the_poses_unit(room):
+    bases = [scenes.round_the_room(index / 500) for index in range(40)]
+    frames = list(scenes.film(room, bases, 30, scenes.CAMERA.resized(200, 150)))
+
+    def verdicts(scale):
+        picker = KeyframePicker()
+        for frame in frames:
+            pose = Pose(frame.map_from_camera.rotation, scale * frame.map_from_camera.translation)
+            if not (verdict := picker.objection(frame.image, frame.stamp, pose)):
+                picker.took(frame.image, pose)
+            yield verdict
+
+    assert [*verdicts(0.1)] == [*verdicts(1)] == [*verdicts(100)]
+    assert 3 <= [*verdicts(1)].count(None) <= 15
 
 
 def test_landmarks_lie_on_the_scene_and_good_poses_stay_put(room, room_map):
@@ -124,9 +145,31 @@ def test_drift_and_a_jump_are_taken_out_by_loops(case_map, tmp_path):
     assert mended < 1.5 * clean
 
 
-@pytest.mark.parametrize(("case", "metres"), [("lounge", 0.05), ("castle", 0.15)])
-def test_drift_that_the_images_cannot_fully_mend_still_gives_a_usable_map(
-    case, metres, data, tmp_path
-):
-    path = map_frames(drifted(frames_of(case, "map"), seed=1), tmp_path / "map.db", "superpoint")
-    assert error_after_alignment(localizer_of(path), frames_of(case)) < metres
+@cache
+def errors_with_drift(case):
+    """For each of five seeds, the keyframes' median error after a rigid alignment, in cm."""
+    frames = frames_of(case, "map")
+    maker = KeyframeMaker(method_of("superpoint"), MappingSettings(), case, needs_poses=True)
+    made = {row: k for row, f in enumerate(frames) if isinstance(k := maker.make(f), Keyframe)}
+    medians = []
+    for seed in range(5):
+        given = drifted(frames, seed)
+        keyframes = [replace(k, given_pose=given[row].map_from_camera) for row, k in made.items()]
+        poses = reconstruct(keyframes, KINDS["superpoint"]).poses
+        errors = keyframe_errors(poses, [keyframe.given_pose for keyframe in made.values()])
+        medians.append(100 * np.median(np.linalg.norm(errors[:, :3], axis=1)))
+    return medians
+
+
+UNKNOWN_SCALE = pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="14 noisy steps give the scale to only 0.4%"
+)
+
+
+@pytest.mark.parametrize("case", ["lounge", pytest.param("castle", marks=UNKNOWN_SCALE)])
+def test_drift_and_a_jump_leave_at_most_twice_the_error_of_a_fix(case, data):
+    assert np.mean(errors_with_drift(case)) < 2 * HLOC[case][1]
+
+
+def test_drift_round_the_castle_is_mostly_taken_out(data):
+    assert np.mean(errors_with_drift("castle")) < 10

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.geometry.pose import Pose, fit_rigid
+from ros_vloc.geometry.pose import Pose, fit_rigid, log_rotation
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.relocalization.result import Fix
 
@@ -38,3 +38,20 @@ def error_after_alignment(localizer: Localizer, queries: list[Frame]) -> float:
     alignment = fit_rigid(*zip(*pairs, strict=True))
     errors = [(alignment @ pose).distance_to(truth)[0] for truth, pose in pairs]
     return float(np.median(errors + [np.inf] * (len(queries) - len(pairs))))
+
+
+def erring_steadily(bases: list[Pose]) -> list[Pose]:
+    """Wheel odometry that errs by 1% in distance, 2% in turns and 0.15 degrees a metre."""
+    odometry = [bases[0]]
+    for before, after in zip(bases, bases[1:], strict=False):
+        motion = before.inverse() @ after
+        veer = np.array([0, 0, np.radians(0.15) * np.linalg.norm(motion.translation)])
+        turn = 1.02 * log_rotation(motion.rotation) + veer
+        odometry.append(odometry[-1] @ Pose.from_vectors(turn, 1.01 * motion.translation))
+    return odometry
+
+
+def keyframe_errors(poses: list[Pose], truths: list[Pose], aligned: bool = True) -> np.ndarray:
+    """(N, 6): the step from each pose to its truth, after the best rigid alignment or with none."""
+    alignment = fit_rigid(poses, truths) if aligned else Pose()
+    return np.array([a.step_to(alignment @ b) for a, b in zip(poses, truths, strict=True)])

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from ros_vloc.geometry.pnp import MEDIAN_ERROR
-from ros_vloc.mapping.priors import IMAGE_WEIGHT, Prior
-from ros_vloc.mapping.scene import Poses, Scene, block_rows
-from ros_vloc.mapping.tracks import Residuals, Tracks, point_system
-from ros_vloc.mapping.triangulation import refine_points
+from ros_vloc.mapping.bundle import eliminate_points
+from ros_vloc.mapping.cholesky import Cholesky
+from ros_vloc.mapping.priors import Prior
+from ros_vloc.mapping.scene import Poses, Scene
+from ros_vloc.mapping.tracks import Tracks
 
 MIN_PIXEL_SIGMA = 0.2
+#: Keypoints share errors of calibration and shutter, so they know less than their number suggests.
+#: At full weight they would bend good poses.
+IMAGE_WEIGHT = 1 / 9
 
 
 @dataclass(frozen=True)
@@ -26,95 +28,90 @@ class Adjusted:
     pixel_sigma: float
 
 
-def adjust(scene: Scene, start: Adjusted, prior: Prior, iterations: Iterable[int]) -> Adjusted:
-    """Gauss-Newton on the poses, with the landmarks eliminated (the Schur complement).
+@dataclass(frozen=True)
+class Evidence:
+    """The normal equations of what the images say of the first rows of a prior's unknowns."""
 
-    How far to trust the keypoints and the given poses is estimated along the way, so good poses
-    stay where they are and rough ones are put right.
-    """
-    if not len(start.tracks.points) or scene.anchored.all():
+    #: Only its upper triangle of 6x6 blocks is read.
+    information: sparse.bsr_matrix
+    gradient: np.ndarray
+
+
+def adjust(start: Adjusted, prior: Prior, iterations: Iterable[int]) -> Adjusted:
+    """Gauss-Newton on the poses, with the landmarks eliminated. The prior learns along the way."""
+    if prior.scene.anchored.all() or not len(start.tracks.points):
         return start
-    state = start
+    state, layout = start, _layout(prior.scene, start.tracks)
     for _ in iterations:
-        state = _stepped(scene, state, prior)
+        poses = step(state.poses, _evidence(state, prior, layout), prior)
+        scene = through_lenses(prior)
+        tracks = state.tracks.carried(scene, state.poses, poses)
+        state = Adjusted(poses, tracks, _pixel_sigma(scene, poses, tracks))
     return state
 
 
-def _stepped(scene: Scene, state: Adjusted, prior: Prior) -> Adjusted:
-    size = 6 * len(scene)
-    information, gradient = sparse.bsr_matrix((size, size), blocksize=(6, 6)), np.zeros(size)
-    for matrix, vector in state.tracks.in_batches(partial(_normal_equations, scene, state)):
-        information, gradient = information + matrix, gradient + vector
-    steps = solve_with_prior(
-        scene, state.poses, information * IMAGE_WEIGHT, gradient * IMAGE_WEIGHT, prior
-    )
-    poses = state.poses.moved(steps)
-
-    def following(part: Tracks) -> tuple[np.ndarray, np.ndarray]:
-        residuals = Residuals(scene, state.poses, part, state.pixel_sigma)
-        errors, of_point = residuals.weighted()
-        own_steps = steps[scene.owners[part.keypoints]]
-        errors += np.einsum("nij,nj->ni", residuals.of_pose(of_point), own_steps)
-        part = refine_points(scene, poses, part.stepped(errors, of_point), iterations=1)
-        return part.points, _keypoint_errors(scene, poses, part)
-
-    points, errors = map(np.concatenate, zip(*state.tracks.in_batches(following), strict=True))
-    pixel_sigma = max(MIN_PIXEL_SIGMA, float(np.median(errors)) / MEDIAN_ERROR)
-    return Adjusted(poses, state.tracks.with_points(points), pixel_sigma)
+def through_lenses(prior: Prior) -> Scene:
+    """The scene with the calibrations corrected as the adjustment has found so far."""
+    return prior.scene.through(prior.others[: prior.scene.lens_count])
 
 
-def _normal_equations(
-    scene: Scene, state: Adjusted, part: Tracks
-) -> tuple[sparse.bsr_matrix, np.ndarray]:
-    """What these landmarks say of the keyframes' steps."""
-    owners = scene.owners[part.keypoints]
-    by_keyframe = sparse.csr_matrix(
-        (np.ones(len(owners)), (owners, np.arange(len(owners)))), (len(scene), len(owners))
-    )
-    layout = owners, np.append(part.starts, len(owners))
-    shape = 3 * len(part.points), 6 * len(scene)
-    residuals = Residuals(scene, state.poses, part, state.pixel_sigma)
-    errors, of_point = residuals.weighted()
-    of_pose = residuals.of_pose(of_point)
-    covariances, point_gradients = point_system(part, errors, of_point)
-    blocks = of_point.transpose(0, 2, 1) @ of_pose
-    coupling = sparse.bsr_matrix((blocks, *layout), shape=shape)
-    solved = sparse.bsr_matrix((covariances[part.landmarks] @ blocks, *layout), shape=shape)
-    own = by_keyframe @ (of_pose.transpose(0, 2, 1) @ of_pose).reshape(-1, 36)
-    diagonal = block_rows(own.reshape(-1, 6, 6), np.arange(len(scene)), len(scene))
-    gradient = (by_keyframe @ np.einsum("nij,ni->nj", of_pose, errors)).ravel()
-    return diagonal - coupling.T @ solved, gradient - solved.T @ point_gradients.ravel()
-
-
-def solve_with_prior(
-    scene: Scene,
-    poses: Poses,
-    information: sparse.spmatrix,
-    gradient: np.ndarray,
-    prior: Prior,
-    learn: bool = True,
-) -> np.ndarray:
-    """Each keyframe's step, given the normal equations of what the images say."""
+def step(poses: Poses, evidence: Evidence, prior: Prior, learn: bool = True) -> Poses:
+    """The poses after one step. The prior's own unknowns move too."""
     jacobian, errors = prior.linearise(poses)
-    free = np.repeat(~scene.anchored, 6)
-    system = sparse.csc_matrix(information + jacobian.T @ jacobian)[free][:, free]
-    factors = splu(
-        system, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-    )
+    factors = _factorised(evidence, jacobian, prior)
 
     def solve(right: np.ndarray) -> np.ndarray:
-        answer = np.zeros_like(right)
-        answer[free] = factors.solve(right[free])
-        return answer
+        return factors.solve(right.reshape(len(prior.free), 6, -1)).reshape(right.shape)
 
-    steps = -solve(gradient + jacobian.T @ errors)
+    gradient = jacobian.T @ errors
+    gradient[: evidence.gradient.size] += evidence.gradient.ravel()
+    steps = -solve(gradient)
     if learn:
         prior.learn(jacobian, errors + jacobian @ steps, solve)
-    return steps.reshape(-1, 6)
+    steps = steps.reshape(-1, 6)
+    prior.others = prior.others + steps[len(poses) :]
+    return poses.moved(steps[: len(poses)])
 
 
-def _keypoint_errors(scene: Scene, poses: Poses, tracks: Tracks) -> np.ndarray:
-    """In pixels, made up for the three of its observations' errors that each landmark absorbs."""
-    counts = tracks.sum(np.ones(len(tracks.keypoints)))[tracks.landmarks]
-    spare = np.maximum(1 - 1.5 / counts, 0.25)
-    return np.asarray(Residuals(scene, poses, tracks, 1.0).ray_errors / np.sqrt(spare))
+def posterior(state: Adjusted, prior: Prior) -> Cholesky:
+    """The factors of the system whose inverse is the covariance of all the unknowns."""
+    evidence = _evidence(state, prior, _layout(prior.scene, state.tracks))
+    return _factorised(evidence, prior.linearise(state.poses)[0], prior)
+
+
+def _factorised(evidence: Evidence, jacobian: sparse.csr_matrix, prior: Prior) -> Cholesky:
+    return Cholesky([evidence.information, (jacobian.T @ jacobian).tobsr((6, 6))], prior.free)
+
+
+def _layout(scene: Scene, tracks: Tracks) -> sparse.csr_matrix:
+    """Which keyframes and lenses share a landmark, as an upper triangle."""
+    owners, count = scene.owners[tracks.keypoints], len(scene)
+    sees = sparse.csr_matrix(
+        (np.ones(len(owners), bool), owners, tracks.bounds), (len(tracks.points), count)
+    )
+    uses = sparse.csr_matrix((np.ones(count, bool), scene.lenses, np.arange(count + 1)))
+    uses = sparse.hstack([sparse.identity(count, bool), uses], "csr")
+    return sparse.triu(uses.T @ (sees.T @ sees) @ uses, format="csr").sorted_indices()
+
+
+def _evidence(state: Adjusted, prior: Prior, layout: sparse.csr_matrix) -> Evidence:
+    scene = through_lenses(prior)
+    blocks, gradient = eliminate_points(
+        state.tracks.bundle(scene, state.poses, state.pixel_sigma),
+        state.tracks.points,
+        len(scene) + scene.lenses,
+        layout.indptr,
+        layout.indices,
+    )
+    blocks *= IMAGE_WEIGHT
+    information = sparse.bsr_matrix((blocks, layout.indices, layout.indptr), (gradient.size,) * 2)
+    return Evidence(information, gradient * IMAGE_WEIGHT)
+
+
+def _pixel_sigma(scene: Scene, poses: Poses, tracks: Tracks) -> float:
+    """Made up for the three of its observations' errors that each landmark absorbs."""
+    errors = tracks.reprojected(scene, poses)[0]
+    errors /= np.sqrt(np.maximum(1 - 1.5 / tracks.lengths, 0.25), dtype=np.float32)[
+        tracks.landmarks
+    ]
+    return max(MIN_PIXEL_SIGMA, float(np.median(errors, overwrite_input=True)) / MEDIAN_ERROR)

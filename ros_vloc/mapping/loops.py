@@ -6,21 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from ros_vloc.geometry.pnp import Correspondences, Reprojection, ransac_pose
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.mapping.adjustment import solve_with_prior
+from ros_vloc.mapping.adjustment import Evidence, step
 from ros_vloc.mapping.matching import Pair
-from ros_vloc.mapping.priors import Prior, relative_errors
+from ros_vloc.mapping.priors import Odometry, relative_errors
 from ros_vloc.mapping.scene import Poses, Scene, block_rows
 from ros_vloc.mapping.tracks import Tracks
 
 MIN_INLIERS = 20
-#: How far odometry can be off between two keyframes: at once, and for each metre between them.
-#: A revisit that needs more is a look-alike.
-POSSIBLE = np.array([0.25, 4.0])  # metres and degrees
-POSSIBLE_PER_METRE = np.array([0.04, 0.4])
+#: How far odometry can be off between two keyframes: at once, and for each length of the way
+#: between them. Lengths are shares of the distance to the scene, and angles are degrees. A revisit
+#: that needs more is a look-alike.
+POSSIBLE, POSSIBLE_PER_LENGTH = np.array([0.1, 4.0]), np.array([0.04, 1.2])
 #: A link within these sigmas of the given poses shows no drift.
 AGREEING_SIGMAS = 5.0
 #: Drift is believed when this many links show it.
@@ -38,7 +37,9 @@ class Link:
     agrees: bool
 
 
-def measure_links(scene: Scene, tracks: Tracks, pairs: Sequence[Pair]) -> list[Link]:
+def measure_links(
+    scene: Scene, tracks: Tracks, pairs: Sequence[Pair], distance: float
+) -> list[Link]:
     landmark_of, covariances = (
         tracks.landmark_of(scene),
         tracks.covariances(scene, scene.given, 1.0),
@@ -51,10 +52,13 @@ def measure_links(scene: Scene, tracks: Tracks, pairs: Sequence[Pair]) -> list[L
         own, other = landmark_of[pair.matches[:, 0]], pair.matches[:, 1]
         own, other = own[own >= 0], other[own >= 0]
         seen = Correspondences(
-            scene.rays[other], scene.pixel_sizes[other], tracks.points[own], covariances[own]
+            scene.rays[other].astype(float),
+            scene.pixel_sizes[other].astype(float),
+            tracks.points[own],
+            covariances[own].astype(float),
         )
         if len(seen) >= MIN_INLIERS and (pose := ransac_pose(seen, 6, 100)):
-            links += _link(scene, pair, seen, pose)
+            links += _link(scene, pair, seen, pose, distance)
     return links
 
 
@@ -70,6 +74,12 @@ def trusted(links: Sequence[Link]) -> list[Link]:
     ]
 
 
+def count_loops(links: Sequence[Link]) -> int:
+    """How many links show drift; 0 if they are too few to be believed."""
+    loops = sum(not link.agrees for link in links)
+    return loops if loops >= max(MIN_LOOPS, len(links) / 8) else 0
+
+
 def lookalikes(scene: Scene, poses: Poses, links: Sequence[Link]) -> np.ndarray:
     """Rows of a place's position, then the pose values of the move from there to its double."""
     rows = []
@@ -82,7 +92,9 @@ def lookalikes(scene: Scene, poses: Poses, links: Sequence[Link]) -> np.ndarray:
     return np.reshape(rows, (-1, 10))
 
 
-def _link(scene: Scene, pair: Pair, seen: Correspondences, pose: Pose) -> list[Link]:
+def _link(
+    scene: Scene, pair: Pair, seen: Correspondences, pose: Pose, distance: float
+) -> list[Link]:
     reprojection = Reprojection(seen, pose)
     pose = reprojection.refine(pose)
     if np.count_nonzero(reprojection.errors(pose) < 4) < max(MIN_INLIERS, len(seen) / 2):
@@ -93,9 +105,10 @@ def _link(scene: Scene, pair: Pair, seen: Correspondences, pose: Pose) -> list[L
     floor = np.diag([0.004 * depth + 0.02 * baseline] * 3 + [0.005] * 3) ** 2
     covariance = 4 * reprojection.covariances(pose, np.zeros(len(seen)))[0] + floor
     given = scene.given[pair.second]
-    step = given.step_to(pose)
-    agrees = bool(step @ np.linalg.solve(covariance, step) < AGREEING_SIGMAS**2)
-    limit = POSSIBLE + POSSIBLE_PER_METRE * scene.travelled_between(pair.first, pair.second)
+    gap = given.step_to(pose)
+    agrees = bool(gap @ np.linalg.solve(covariance, gap) < AGREEING_SIGMAS**2)
+    way = scene.travelled_between(pair.first, pair.second) / distance
+    limit = (POSSIBLE + POSSIBLE_PER_LENGTH * way) * (distance, 1)
     return [
         Link(
             pair, pose, covariance, agrees or bool(np.all(given.distance_to(pose) < limit)), agrees
@@ -103,17 +116,15 @@ def _link(scene: Scene, pair: Pair, seen: Correspondences, pose: Pose) -> list[L
     ]
 
 
-def close_loops(scene: Scene, links: Sequence[Link]) -> Poses:
+def close_loops(scene: Scene, links: Sequence[Link], prior: Odometry) -> Poses:
     """The poses that best fit the links and the robot's steps: a start for the full adjustment."""
     couples = np.array([(link.pair.first, link.pair.second) for link in links])
-    measured = Poses.of(
-        [pose for link in links for pose in (scene.given[link.pair.first], link.pose)]
-    )
+    measured = scene.given.rows(couples[:, 0]), Poses.of([link.pose for link in links])
     whitening = np.linalg.inv(np.linalg.cholesky([link.covariance for link in links]))
-    poses, prior = scene.given, Prior(scene, drifting=True)
+    poses = scene.given
     # The loss starts wide, to let the loops pull at all, and narrows to shed the false ones.
     for width in np.geomspace(100, 3, 12):
-        jacobian, errors = relative_errors(measured, poses, couples)
+        jacobian, errors = relative_errors(*measured, poses, couples)
         errors = np.einsum("nij,nj->ni", whitening, errors)
         weights = 1 / np.sqrt(1 + np.sum(errors**2, axis=1) / width**2)
         jacobian = (
@@ -121,9 +132,6 @@ def close_loops(scene: Scene, links: Sequence[Link]) -> Poses:
             @ jacobian
         )
         gradient = jacobian.T @ (errors * weights[:, None]).ravel()
-        poses = poses.moved(
-            solve_with_prior(
-                scene, poses, sparse.csr_matrix(jacobian.T @ jacobian), gradient, prior, learn=False
-            )
-        )
+        evidence = Evidence((jacobian.T @ jacobian).tobsr((6, 6)), gradient)
+        poses = step(poses, evidence, prior, learn=False)
     return poses

@@ -15,12 +15,14 @@ from ros_vloc.geometry.two_view import (
     parallax,
     ransac_essential,
 )
+from ros_vloc.mapping.guided import best_along_lines
 from ros_vloc.mapping.scene import Poses, Scene
 
 MIN_PAIR_MATCHES = 15
 RANSAC_PIXELS = 2.0
+AMPLE_MATCHES = 150
 
-GUIDED_PIXELS = 3.0
+GUIDED_RATIO = 0.85
 #: A match may be this much less alike than the keypoint's best off the line.
 CONTENDER_MARGIN = 0.1
 
@@ -36,13 +38,22 @@ class Pair:
         return Pair(self.second, self.first, self.matches[:, ::-1])
 
     def rays(self, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
-        return scene.rays[self.matches[:, 0]], scene.rays[self.matches[:, 1]]
+        first, second = scene.rays[self.matches.T].astype(float)
+        return first, second
 
 
-def match_freely(scene: Scene, first: int, second: int, least: float) -> Pair | None:
-    """Matches that fit some relative pose. The given poses play no part, so this can check them."""
-    matches = mutual_nearest(_similarities(scene, first, second), least, ratio=0.9)
-    matches += scene.starts[[first, second]]
+def match_freely(
+    scene: Scene, first: int, second: int, least: float, strongest: int | None = None
+) -> Pair | None:
+    """Matches that fit some relative pose. The given poses play no part, so this can check them.
+
+    It stops at so many of the `strongest` keypoints if those give ample matches.
+    """
+    one, other = _descriptors(scene, first), _descriptors(scene, second)
+    matches = mutual_nearest(one[:strongest] @ other[:strongest].T, least, ratio=0.9)
+    if strongest and len(matches) < AMPLE_MATCHES and max(len(one), len(other)) > strongest:
+        matches = mutual_nearest(one @ other.T, least, ratio=0.9)
+    matches = (matches + scene.starts[[first, second]]).astype(np.int32)
     if len(matches) < MIN_PAIR_MATCHES:
         return None
     rays = Pair(first, second, matches).rays(scene)
@@ -55,20 +66,26 @@ def match_freely(scene: Scene, first: int, second: int, least: float) -> Pair | 
     return Pair(first, second, kept) if enough else None
 
 
-def match_guided(scene: Scene, poses: Poses, first: int, second: int, least: float) -> Pair | None:
+def match_guided(
+    scene: Scene, poses: Poses, pixels: float, first: int, second: int, least: float
+) -> Pair | None:
     """With good poses only the keypoints near a line compete, so far more of them find a partner."""
     relative = poses.between(first, second)
-    rays, other_rays = scene.rays[scene.span(first)], scene.rays[scene.span(second)]
+    rays, other_rays = (scene.rays[scene.span(index)].astype(float) for index in (first, second))
     lines = homogeneous(rays) @ essential_matrix(relative)
     lines /= np.maximum(np.hypot(lines[:, 0], lines[:, 1]), 1e-30)[:, None]
     scaled = homogeneous(other_rays) / scene.pixel_sizes[scene.span(second), None]
-    distances = np.abs(lines.astype(np.float32) @ scaled.T.astype(np.float32))
-    similarities = _similarities(scene, first, second)
+    one, other = _descriptors(scene, first), _descriptors(scene, second)
+    partners, scores = best_along_lines(
+        lines.astype(np.float32), np.ascontiguousarray(scaled.T / pixels, np.float32), one, other
+    )
+    best, runner_up = scores.T
+    found = (partners >= 0) & (best >= least) & (1 - best < GUIDED_RATIO**2 * (1 - runner_up))
     # A keypoint whose double lies off the line is probably not the one that lies on it.
-    contenders = similarities.max(axis=1) - CONTENDER_MARGIN
-    similarities *= distances < GUIDED_PIXELS
-    matches = mutual_nearest(similarities, least, ratio=0.85)
-    matches = matches[similarities[matches[:, 0], matches[:, 1]] >= contenders[matches[:, 0]]]
+    doubtful = np.flatnonzero(found & (best < 1 - 1.5 * CONTENDER_MARGIN))
+    contenders = (one[doubtful] @ other.T).max(axis=1, initial=-1)
+    found[doubtful] = best[doubtful] >= contenders - CONTENDER_MARGIN
+    matches = np.c_[np.flatnonzero(found), partners[found]]
     pair = rays[matches[:, 0]], other_rays[matches[:, 1]]
     plausible = (depths(relative, *pair).min(axis=1) > 0) | (
         parallax(relative.rotation, *pair) < 0.01
@@ -77,6 +94,5 @@ def match_guided(scene: Scene, poses: Poses, first: int, second: int, least: flo
     return Pair(first, second, matches) if len(matches) >= MIN_PAIR_MATCHES // 2 else None
 
 
-def _similarities(scene: Scene, first: int, second: int) -> np.ndarray:
-    one, other = (scene.keyframes[index].features.descriptors for index in (first, second))
-    return np.asarray(one @ other.T)
+def _descriptors(scene: Scene, index: int) -> np.ndarray:
+    return np.ascontiguousarray(scene.keyframes[index].features.descriptors, np.float32)

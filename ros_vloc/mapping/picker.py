@@ -14,14 +14,17 @@ from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
 
 PREVIEW_WIDTH = 160
+#: Lengths are shares of the usual way between keyframes, so a drone is treated as a trolley is.
 #: Below both, the camera stands still, whatever moves in front of it.
-STILL_METRES, STILL_DEGREES = 0.01, 1.0
+STILL_SHARE, STILL_DEGREES = 0.03, 1.0
 #: A new keyframe is due once the picture has moved by this share of its width,
 MIN_SHIFT = 0.06
 #: or this little of the last one can still be followed.
 MIN_OVERLAP = 0.7
 #: or the camera has gone this far, since repeated shelves or windows can look as if it had not.
-FAR_METRES = 1.0
+FAR_SHARE = 3.0
+#: or turned this much, since what it circles round stays in place in the picture.
+FAR_DEGREES = 8.0
 #: A frame is blurred when its sharpness is below this share of the recent frames'.
 MIN_SHARPNESS = 0.6
 #: When frames come further apart than this, no sharper view of the same things may follow.
@@ -53,24 +56,31 @@ class KeyframePicker:
         self._last: _Last | None = None
         self._stamp = 0
         self._sharpness: deque[float] = deque(maxlen=RECENT_FRAMES)
+        self._ways: deque[float] = deque(maxlen=RECENT_FRAMES)
+        self._usual_way = 0.0
 
     def objection(self, image: np.ndarray, stamp: int, pose: Pose | None) -> Verdict | None:
         """With no pose, the pictures alone decide."""
         least = MIN_SHARPNESS if stamp - self._stamp < SPARSE else MIN_SPARSE_SHARPNESS
-        metres, self._stamp = 0.0, stamp
+        far, self._stamp = False, stamp
         if self._last and self._last.pose and pose:
             metres, degrees = self._last.pose.distance_to(pose)
-            if metres < STILL_METRES and degrees < STILL_DEGREES:
+            if metres <= STILL_SHARE * self._usual_way and degrees < STILL_DEGREES:
                 return Verdict.STILL
+            far = metres > FAR_SHARE * self._usual_way > 0 or degrees > FAR_DEGREES
         usual = np.median(self._sharpness) if self._sharpness else 0
         self._sharpness.append(sharpness(image))
         if self._sharpness[-1] < least * usual:
             return Verdict.BLURRED
-        if self._last and metres < FAR_METRES and _overlaps(self._last, preview(image)):
+        if self._last and not far and _overlaps(self._last, preview(image)):
             return Verdict.OVERLAPPING
         return None
 
     def took(self, image: np.ndarray, pose: Pose | None) -> None:
+        if self._last and self._last.pose and pose:
+            self._ways.append(self._last.pose.distance_to(pose)[0])
+            # The upper quartile, since turning on the spot makes keyframes too.
+            self._usual_way = float(np.percentile(self._ways, 75))
         picture = preview(image)
         self._last = _Last(pose, picture, cv2.goodFeaturesToTrack(picture, 60, 0.01, 8))
 

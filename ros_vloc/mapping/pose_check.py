@@ -60,6 +60,15 @@ def disagreement(scene: Scene, pair: Pair, first_from_second: Pose) -> float:
     return float(np.degrees(np.median(errors)))
 
 
+def at_odds(scene: Scene, pairs: Sequence[Pair]) -> list[Pair]:
+    """The pairs that the given poses do not fit, as on either side of a jump."""
+    return [
+        pair
+        for pair in pairs
+        if disagreement(scene, pair, scene.given.between(pair.first, pair.second)) > MAX_DEGREES / 2
+    ]
+
+
 def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
     """Raise with the likely cause if the poses contradict these pairs of consecutive keyframes."""
     pairs = [pair for pair in pairs if not scene.anchored[[pair.first, pair.second]].all()]
@@ -141,7 +150,7 @@ def check_landmarks(scene: Scene, tracks: Tracks, matched: bool) -> None:
         f"no parallax: the camera moved within {extent:.2f} m, which is too little for what it saw. "
         "Drive or carry it sideways as well as turning it, or record depth"
     )
-    if not matched and extent > 0.3:
+    if not matched and len(scene) > 1:
         cause = "the keyframes do not overlap, or have too little texture"
     raise VlocError(
         f"only {len(tracks.points)} landmarks could be placed from {len(scene)} keyframes. Likely cause: {cause}"

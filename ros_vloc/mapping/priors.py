@@ -1,12 +1,12 @@
-"""What the given poses say, and how far to trust them.
+"""What the given poses say, as places or as odometry, and how far to trust them.
 
-Poses that agree with the map's revisits are each taken for a place, with an error of its own.
-Poses that drift are believed from step to step only. Either way the size of the errors is
-estimated from the data, so good poses stay where they are and rough ones are put right.
+The size of their errors is estimated from the data, so good poses stay where they are and rough
+ones are put right. Lengths here are shares of the distance to the scene.
 """
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
@@ -17,29 +17,32 @@ from ros_vloc.mapping.scene import Poses, Scene, block_rows
 
 ROBUST_SIGMAS = 3.0
 PROBES = 16
-#: The first and the least sigmas of a place, in metres and radians,
-PLACE_SIGMAS = np.array([[0.02, 0.01], [1e-4, 2e-5]])
-#: and of a step, as shares of its length and of its turn.
-STEP_SIGMAS = np.array([[0.03, 0.02], [0.01, 0.002]])
-#: All that holds drifting poses in their frame.
-FRAME_SIGMAS = np.array([2.0, 0.5])
-ROUGH_METRES = 0.03
-SHORTEST_STEP = 0.05
-#: Keypoints share errors of calibration and shutter, so they know less than their number suggests.
-#: At full weight they would bend good poses.
-IMAGE_WEIGHT = 1 / 9
+#: A step's six errors have four sizes: along the ground, in height, in tilt and in heading.
+KINDS = np.array([0, 0, 1, 2, 2, 3])
+#: What is expected of each before the data speak: of a pose's own error,
+JITTER = np.array([0.01, 0.01, 0.01, 0.01])
+#: and of the error that a step passes on to all later ones, as a share of the step.
+WALK = np.array([0.02, 0.02, 0.02, 0.02])
+#: A step counts as at least this long, and turns by this many radians for each unit of its length.
+SHORTEST_STEP, TURN_BY_LENGTH = 0.015, 1.0
+#: Odometry's steady errors: shares of each step's length and of its turn, and a veer for its length.
+STEADY = np.array([0.01, 0.02, 0.02, 1, 1, 1])
+#: A calibration's errors, in the order of `Scene.through`.
+LENS = np.array([0.01, 0.002, 0.005, 0.005, 0.02, 0.015])
+#: How a camera may be turned, in its own frame, from what its poses say.
+MOUNT = np.array([1, 1, 1, 0.01, 0.01, 0.01])
+#: Each drifting recording is held where it began, unless the images disagree.
+FRAME = np.array([0.05, 0.05, 0.05, 0.02, 0.02, 0.02])
 
 
 def relative_errors(
-    reference: Poses, poses: Poses, couples: np.ndarray
+    was_first: Poses, was_second: Poses, poses: Poses, couples: np.ndarray
 ) -> tuple[sparse.csr_matrix, np.ndarray]:
-    """How each couple's second keyframe lies, seen from its first, against how it did in `reference`.
+    """How each couple's second keyframe lies, seen from its first, against how it did.
 
-    `reference` has two rows for each couple. Returns the Jacobian by all keyframes' steps, and the
-    errors as steps of the second keyframes.
+    Returns the Jacobian by all keyframes' steps, and the errors as steps of the second keyframes.
     """
     first, second = (poses.rows(couples[:, side]) for side in (0, 1))
-    was_first, was_second = (reference.rows(slice(side, None, 2)) for side in (0, 1))
     turns = first.rotations @ was_first.rotations.transpose(0, 2, 1)
     levers = np.einsum("nij,nj->ni", turns, was_second.positions - was_first.positions)
     errors = Poses(turns @ was_second.rotations, first.positions + levers).steps_to(second)
@@ -52,40 +55,30 @@ def relative_errors(
     return sparse.csr_matrix(jacobian), errors
 
 
-class Prior:
-    def __init__(
-        self, scene: Scene, drifting: bool, frame_sigmas: np.ndarray = FRAME_SIGMAS
-    ) -> None:
-        self._scene, self.drifting, self._frame_sigmas = scene, drifting, frame_sigmas
-        self.sigmas, self._least = STEP_SIGMAS if drifting else PLACE_SIGMAS
-        self._steps = scene.steps[~scene.anchored[scene.steps].all(axis=1)]
-        motions = scene.given.rows(self._steps[:, 0]).steps_to(scene.given.rows(self._steps[:, 1]))
-        lengths, turns = np.linalg.norm(motions.reshape(-1, 2, 3), axis=2).T
-        self._step_sizes = np.c_[lengths, lengths + turns] + SHORTEST_STEP
-        #: The terms that the sigmas are learned from.
-        self._learned = (
-            np.flatnonzero(~scene.anchored)
-            if not drifting
-            else len(scene) + np.arange(len(self._steps))
-        )
+class Prior(ABC):
+    """The unknowns come in rows of six: each keyframe's step, each lens's, then the prior's own."""
 
-    def reconsidered(self) -> Prior:
-        """Poses that have proved rough may be drifting with no loop to show it: their steps count too."""
-        rough = not self.drifting and self.sigmas[0] > ROUGH_METRES
-        return Prior(self._scene, True, 4 * self.sigmas) if rough else self
+    #: Which of those rows may change.
+    free: np.ndarray
+    #: The values of all but the keyframes' rows.
+    others: np.ndarray
+
+    def __init__(self, scene: Scene, distance: float, expected: np.ndarray) -> None:
+        self.scene, self.distance = scene, distance
+        self._units = np.repeat([distance, 1.0], 3)
+        self._expected = self.sigmas = expected
+        #: For each row of sigmas, the rows of errors that it is learned from.
+        self._learned: list[np.ndarray] = []
+
+    @abstractmethod
+    def _terms(self, poses: Poses) -> tuple[sparse.spmatrix, np.ndarray, np.ndarray]:
+        """The Jacobian, and the errors and their sigmas in rows of six."""
 
     def linearise(self, poses: Poses) -> tuple[sparse.csr_matrix, np.ndarray]:
         """The Jacobian and the errors, in sigmas and under a Cauchy loss: a jump must bend nothing."""
-        jacobian, errors = sparse.identity(6 * len(poses)), self._scene.given.steps_to(poses)
-        sigmas = np.tile(self._frame_sigmas if self.drifting else self.sigmas, (len(poses), 1))
-        if self.drifting:
-            of_steps, step_errors = relative_errors(
-                self._scene.given.rows(self._steps.ravel()), poses, self._steps
-            )
-            jacobian, errors = sparse.vstack([jacobian, of_steps]), np.r_[errors, step_errors]
-            sigmas = np.r_[sigmas, self._step_sizes * self.sigmas]
-        sizes = np.mean(errors.reshape(-1, 2, 3) ** 2, axis=2) / sigmas**2
-        weights = np.repeat(1 / sigmas / np.sqrt(1 + sizes / ROBUST_SIGMAS**2), 3)
+        jacobian, errors, sigmas = self._terms(poses)
+        sizes = np.mean((errors / sigmas).reshape(-1, 3) ** 2, axis=1)
+        weights = 1 / sigmas.ravel() / np.repeat(np.sqrt(1 + sizes / ROBUST_SIGMAS**2), 3)
         return sparse.csr_matrix(sparse.diags(weights) @ jacobian), errors.ravel() * weights
 
     def learn(
@@ -94,13 +87,113 @@ class Prior:
         errors: np.ndarray,
         solve: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        """Rescale the sigmas so that the errors are as large as their degrees of freedom expect."""
+        """Rescale the sigmas so that the errors are as large as their degrees of freedom expect.
+
+        Each has an exponential prior. So one that the images cannot measure goes to what was
+        expected, and none falls below the least that they could have shown.
+        """
         # Random probes estimate how much of each error the solution absorbed (Hutchinson's trace).
         probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(errors), PROBES))
         absorbed = np.mean(probes * (jacobian @ solve(jacobian.T @ probes)), axis=1)
         spare, squares = (
-            x.reshape(-1, 2, 3)[self._learned].sum(axis=(0, 2)) for x in (1 - absorbed, errors**2)
+            np.array([np.bincount(KINDS, x.reshape(-1, 6)[r].sum(axis=0)) for r in self._learned])
+            for x in (1 - absorbed, errors**2)
         )
-        self.sigmas = np.maximum(
-            self.sigmas * np.sqrt((squares + 1) / (np.maximum(spare, 0) + 1)), self._least
+        change = (squares + 1) / (np.maximum(spare, 0) + self.sigmas / self._expected)
+        self.sigmas = self.sigmas * np.sqrt(np.minimum(change, 10))
+
+
+class Places(Prior):
+    """Each given pose is a place, with an error of its own. The calibration is taken as given."""
+
+    def __init__(self, scene: Scene, distance: float) -> None:
+        super().__init__(scene, distance, JITTER[None])
+        self.others = np.zeros((scene.lens_count, 6))
+        self.free = np.r_[~scene.anchored, np.zeros(scene.lens_count, bool)]
+        self._learned = [np.flatnonzero(~scene.anchored)]
+
+    def _terms(self, poses: Poses) -> tuple[sparse.spmatrix, np.ndarray, np.ndarray]:
+        return (
+            sparse.eye(6 * len(poses), 6 * len(self.free)),
+            self.scene.given.steps_to(poses),
+            np.tile(self.sigmas[0, KINDS] * self._units, (len(poses), 1)),
         )
+
+
+class Odometry(Prior):
+    """The given poses hold from step to step only: they jitter, wander, and err steadily.
+
+    The lenses and their mounts are free too, or their errors would pass for the odometry's.
+    """
+
+    def __init__(self, scene: Scene, distance: float) -> None:
+        super().__init__(scene, distance, np.array([JITTER, WALK]))
+        count, lenses = len(scene), scene.lens_count
+        self._firsts = np.unique(scene.recordings, return_index=True)[1]
+        #: Each lens's errors, each keyframe's jitter, each mount's errors and each recording's.
+        self.others = np.zeros((lenses + count + lenses + len(self._firsts), 6))
+        self.free = np.r_[~scene.anchored, np.ones(len(self.others), bool)]
+        self._frames = np.tile(FRAME * self._units, (len(self._firsts), 1))
+        if not scene.anchored.any():  # nothing else stops the whole map from wandering
+            self._frames[0] /= 100
+        self._steps = scene.steps[~scene.anchored[scene.steps].all(axis=1)]
+        self._before, self._after = (scene.given.rows(side) for side in self._steps.T)
+        motions = self._before.steps_to(self._after)
+        lengths, turns = np.linalg.norm((motions / self._units).reshape(-1, 2, 3), axis=2).T
+        sizes = np.c_[lengths, TURN_BY_LENGTH * lengths + turns] + SHORTEST_STEP
+        self._step_sizes = np.repeat(sizes, 3, axis=1) * self._units
+        #: What each step's heading errs by, steadily: its turn and its length.
+        self._veers = np.c_[motions[:, 5], lengths]
+        self._learned = [
+            lenses + np.flatnonzero(~scene.anchored),
+            len(self.others) + np.arange(len(self._steps)),
+        ]
+
+    def offsets(self, poses: Poses) -> sparse.csr_matrix:
+        """From `others` to the steps from the keyframes to the poses reported for them."""
+        lenses, turns = self.scene.lens_count, np.zeros((len(poses), 6, 6))
+        turns[:, 3:, 3:] = poses.rotations
+        mounts = block_rows(turns, lenses + len(poses) + self.scene.lenses, len(self.others))
+        return sparse.csr_matrix(sparse.eye(*mounts.shape, 6 * lenses) + mounts)
+
+    def reported(self, poses: Poses) -> Poses:
+        """What odometry with no drift would have said of these poses."""
+        return poses.moved((self.offsets(poses) @ self.others.ravel()).reshape(-1, 6))
+
+    def _terms(self, poses: Poses) -> tuple[sparse.spmatrix, np.ndarray, np.ndarray]:
+        scene, firsts, steady = self.scene, self._firsts, self.others[-len(self._firsts) :]
+        # The map is stretched to the odometry, since the other way round, shrinking would pay.
+        stretches = 1 + steady[scene.recordings, :1]
+        reported = self.reported(Poses(poses.rotations, poses.positions * stretches))
+        stretching = sparse.diags(np.where(np.arange(6) < 3, stretches, 1).ravel())
+        recordings = scene.recordings[self._steps[:, 0]]
+        veered = np.zeros((len(recordings), 6))
+        veered[:, 5] = np.sum(self._veers * steady[recordings, 1:3], axis=1)
+        of_steps, step_errors = relative_errors(
+            self._before, self._after.moved(veered), reported, self._steps
+        )
+        by_steady = np.zeros((len(recordings), 6, 6))
+        by_steady[:, :3, 0] = np.diff(poses.positions[self._steps], axis=1)[:, 0]
+        by_steady[:, 5, 1:3] = -self._veers
+        of_steady = block_rows(
+            by_steady, len(self.others) - len(steady) + recordings, len(self.others)
+        )
+        jacobian = sparse.vstack(
+            [
+                sparse.eye(self.others.size, 6 * len(self.free), 6 * len(poses)),
+                sparse.hstack([of_steps @ stretching, of_steps @ self.offsets(poses) + of_steady]),
+                block_rows(np.tile(np.eye(6), (len(firsts), 1, 1)), firsts, len(self.free)),
+            ]
+        )
+        errors = np.r_[
+            self.others, step_errors, scene.given.rows(firsts).steps_to(poses.rows(firsts))
+        ]
+        sigmas = np.r_[
+            np.tile(LENS, (scene.lens_count, 1)),
+            np.tile(self.sigmas[0, KINDS] * self._units, (len(poses), 1)),
+            np.tile(MOUNT, (scene.lens_count, 1)),
+            np.tile(STEADY, (len(firsts), 1)),
+            self.sigmas[1, KINDS] * self._step_sizes,
+            self._frames,
+        ]
+        return jacobian, errors, sigmas

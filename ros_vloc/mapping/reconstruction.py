@@ -11,41 +11,71 @@ from threadpoolctl import threadpool_limits
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Kind
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping import pairs as choose
-from ros_vloc.mapping.adjustment import Adjusted, adjust
-from ros_vloc.mapping.loops import MIN_LOOPS, close_loops, lookalikes, measure_links, trusted
-from ros_vloc.mapping.matching import Pair, match_freely, match_guided
-from ros_vloc.mapping.pose_check import (
-    MAX_DEGREES,
-    check_depths,
-    check_landmarks,
-    check_poses,
-    disagreement,
+from ros_vloc.mapping.adjustment import Adjusted, adjust, through_lenses
+from ros_vloc.mapping.loops import (
+    Link,
+    close_loops,
+    count_loops,
+    lookalikes,
+    measure_links,
+    trusted,
 )
-from ros_vloc.mapping.priors import PLACE_SIGMAS, Prior
-from ros_vloc.mapping.scene import Keyframes, Poses, Scene
-from ros_vloc.mapping.tracks import Residuals, Tracks
+from ros_vloc.mapping.matching import Pair, match_freely, match_guided
+from ros_vloc.mapping.pose_check import at_odds, check_depths, check_landmarks, check_poses
+from ros_vloc.mapping.priors import KINDS, Odometry, Places, Prior
+from ros_vloc.mapping.scene import Keyframes, Scene
+from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
+from ros_vloc.mapping.uncertainty import Drift, covariances, fitted_to, floats
 from ros_vloc.parallel import in_parallel
 from ros_vloc.progress import Progress, silent
 from ros_vloc.retrieval.index import SignatureIndex, index_images
 from ros_vloc.store.records import LOOKALIKES, Quality, Structure
+from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, moved_covariances
 
 #: How far a keypoint may miss its landmark, before and after the poses are adjusted.
 ROUGH_PIXELS, FINE_PIXELS = 12.0, 3.0
+#: Matches sought close to where drifting poses expect them would only confirm the drift.
+DRIFT_PIXELS = (24.0, 10.0)
+#: Drift is looked into, and then believed, at these multiples of its own uncertainty. Once loops
+#: have shown it, the first is enough.
+SUSPECTED, BELIEVED = 1.2, 3.0
+ITERATIONS = 5
+#: So many keypoints are usually enough to check the poses and to find loops.
+STRONGEST = 400
+
+
+def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -> Structure:
+    """Anchored keyframes stay where they are, and count as exact."""
+    if not len(keyframes):
+        raise VlocError("there are no keyframes to make a map of")
+    with threadpool_limits(1, user_api="blas"):  # the cores go to whole pairs instead
+        return _reconstruct(_Work(Scene(keyframes), kind, progress))
 
 
 @dataclass(frozen=True)
-class _Matcher:
+class _Work:
     scene: Scene
     kind: Kind
     progress: Progress
 
-    def freely(self, couples: Iterable[choose.Couple], task: str) -> list[Pair]:
-        return self._each(couples, task, partial(match_freely, self.scene))
+    def match_freely(self, couples: Iterable[choose.Couple], task: str) -> list[Pair]:
+        return self._each(couples, task, partial(match_freely, self.scene, strongest=STRONGEST))
 
-    def guided(self, couples: Iterable[choose.Couple], poses: Poses) -> list[Pair]:
-        return self._each(couples, "matching", partial(match_guided, self.scene, poses))
+    def match_again(
+        self, state: Adjusted, prior: Prior, couples: set[choose.Couple], pixels: float
+    ) -> Adjusted:
+        """With new landmarks, from matches that these poses guide."""
+        scene, poses = through_lenses(prior), state.poses
+        couples = couples | choose.overlapping(scene, poses, state.tracks)
+        pairs = self._each(couples, "matching", partial(match_guided, scene, poses, pixels))
+        tracks = triangulate(scene, poses, pairs, pixels)
+        return Adjusted(poses, tracks, max(state.pixel_sigma, pixels / 6))
+
+    def adjust(self, state: Adjusted, prior: Prior) -> Adjusted:
+        return adjust(state, prior, self.progress(range(ITERATIONS), "adjusting"))
 
     def _each(
         self,
@@ -58,88 +88,98 @@ class _Matcher:
         return [pair for pair in found if pair]
 
 
-def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -> Structure:
-    if not len(keyframes):
-        raise VlocError("there are no keyframes to make a map of")
-    with threadpool_limits(1, user_api="blas"):  # the cores go to whole pairs instead
-        return _reconstruct(Scene(keyframes), kind, progress)
-
-
-def _reconstruct(scene: Scene, kind: Kind, progress: Progress) -> Structure:
-    match, consecutive = _Matcher(scene, kind, progress), choose.consecutive(scene)
-    pairs = match.freely(consecutive, "checking the poses")
+def _reconstruct(work: _Work) -> Structure:
+    scene, consecutive = work.scene, choose.consecutive(work.scene)
+    pairs = work.match_freely(consecutive, "checking the poses")
     check_poses(scene, pairs)
     check_depths(scene, pairs)
+    tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)
+    distance = _distance_to_scene(scene, tracks)
 
     signatures, arrays = index_images(lambda index: scene.keyframes[index].features, len(scene))
-    index = SignatureIndex.of(arrays, signatures, kind.descriptor_length)
+    index = SignatureIndex.of(arrays, signatures, work.kind.descriptor_length)
     revisits = choose.alike(index, signatures, consecutive) | choose.nearest(scene.given)
-    suspects = match.freely(revisits - consecutive, "finding loops") + _at_odds(
-        scene, scene.given, pairs
-    )
-    measured = measure_links(scene, triangulate(scene, scene.given, pairs, ROUGH_PIXELS), suspects)
+    suspects = work.match_freely(revisits - consecutive, "finding loops") + at_odds(scene, pairs)
+    measured = measure_links(scene, tracks, suspects, distance)
     links = trusted(measured)
-    loops = sum(not link.agrees for link in links)
-    prior = Prior(scene, drifting=loops >= max(MIN_LOOPS, len(links) / 8))
-    pairs += [link.pair for link in links if prior.drifting or link.agrees]
 
-    def adjusted(
-        poses: Poses, pairs: list[Pair], pixels: float, sigma: float, rounds: int
-    ) -> Adjusted:
-        start = Adjusted(poses, triangulate(scene, poses, pairs, pixels), sigma)
-        return adjust(
-            scene, start, prior, progress(range(rounds * (1 + prior.drifting)), "adjusting")
-        )
-
-    state = adjusted(
-        close_loops(scene, links) if prior.drifting else scene.given, pairs, ROUGH_PIXELS, 2.0, 5
-    )
-    prior = prior.reconsidered()
-    couples = consecutive | {*map(choose.couple, pairs)}
-    pairs = match.guided(
-        couples | choose.overlapping(scene, state.poses, state.tracks), state.poses
-    )
-    state = adjusted(state.poses, pairs, FINE_PIXELS, state.pixel_sigma, 3)
-
-    pruned = state.tracks.in_batches(partial(prune, scene, state.poses, pixels=FINE_PIXELS))
-    tracks = from_depth(scene, state.poses, Tracks.joined(pruned))
+    state, prior, spread = _settle_poses(work, pairs, links, distance)
+    tracks = from_depth(scene, state.poses, prune(scene, state.poses, state.tracks, FINE_PIXELS))
     check_landmarks(scene, tracks, bool(pairs))
+    arrays[LOOKALIKES] = lookalikes(scene, state.poses, measured)
+    arrays[KEYFRAME_COVARIANCES] = spread.astype(np.float32)
     return Structure(
         [state.poses[index] for index in range(len(scene))],
         tracks.points,
         tracks.covariances(scene, state.poses, state.pixel_sigma),
         np.split(tracks.landmark_of(scene), scene.starts[1:-1]),
-        _quality(scene, state, prior, loops if prior.drifting else 0),
+        _quality(state, prior, count_loops(links) if isinstance(prior, Odometry) else 0),
         signatures,
-        arrays | {LOOKALIKES: lookalikes(scene, state.poses, measured)},
+        arrays,
     )
 
 
-def _at_odds(scene: Scene, poses: Poses, pairs: list[Pair]) -> list[Pair]:
-    """The pairs that the poses do not fit, as on either side of a jump."""
-    return [
-        p
-        for p in pairs
-        if disagreement(scene, p, poses.between(p.first, p.second)) > MAX_DEGREES / 2
-    ]
+def _settle_poses(
+    work: _Work, pairs: list[Pair], links: list[Link], distance: float
+) -> tuple[Adjusted, Prior, np.ndarray]:
+    """The adjusted map, what its given poses proved to be, and its keyframes' covariances.
+
+    All poses are first taken for odometry. Those that show no drift are then held as places.
+    """
+    scene, loops = work.scene, count_loops(links)
+    pairs = pairs + [link.pair for link in links if loops or link.agrees]
+    couples = choose.consecutive(scene) | {*map(choose.couple, pairs)}
+    odometry = Odometry(scene, distance)
+    poses = close_loops(scene, links, odometry) if loops else scene.given
+    state = Adjusted(poses, triangulate(scene, poses, pairs, ROUGH_PIXELS), ROUGH_PIXELS / 6)
+    state = work.adjust(state, odometry)
+    drift = Drift.of(state, odometry)
+    if drift.sigmas > SUSPECTED:
+        for pixels in DRIFT_PIXELS:
+            state = work.adjust(work.match_again(state, odometry, couples, pixels), odometry)
+        drift = Drift.of(state, odometry)
+
+    if drift.sigmas > (SUSPECTED if loops else BELIEVED):
+        state = work.adjust(work.match_again(state, odometry, couples, FINE_PIXELS), odometry)
+        fitted = _in_given_frame(state, odometry)
+        turn = Pose(fitted.poses.rotations[0] @ state.poses.rotations[0].T)
+        return fitted, odometry, moved_covariances(covariances(state, odometry), turn)
+
+    places = Places(scene, distance)
+    state = work.adjust(_in_given_frame(state, odometry), places)
+    state = work.adjust(work.match_again(state, places, couples, FINE_PIXELS), places)
+    spread = covariances(state, places)
+    spread[~scene.anchored] += drift.left_in()[~scene.anchored]
+    return state, places, spread
 
 
-def _quality(scene: Scene, state: Adjusted, prior: Prior, loops: int) -> Quality:
-    shifts = np.linalg.norm(state.poses.positions - scene.given.positions, axis=1)
-    metres, radians = PLACE_SIGMAS[0] if prior.drifting else prior.sigmas
+def _in_given_frame(state: Adjusted, odometry: Odometry) -> Adjusted:
+    """The map at its best overall fit to the given poses, with landmarks by the given calibration."""
+    scene, poses = odometry.scene, state.poses
+    if floats(odometry):
+        poses = fitted_to(scene.given, poses, odometry.distance)
+    return Adjusted(poses, state.tracks.carried(scene, state.poses, poses), state.pixel_sigma)
+
+
+def _quality(state: Adjusted, prior: Prior, loops: int) -> Quality:
+    shifts = np.linalg.norm(state.poses.positions - prior.scene.given.positions, axis=1)
+    jitter = np.sqrt(np.mean(prior.sigmas[0, KINDS].reshape(2, 3) ** 2, axis=1))
     # However rough the given poses were, the images settle them to about this.
-    settled = 2 * state.pixel_sigma * float(np.median(scene.pixel_sizes))
+    settled = 2 * state.pixel_sigma * float(np.median(prior.scene.pixel_sizes))
+    share, radians = (settled, settled) if floats(prior) else np.minimum(jitter, settled)
     return Quality(
         state.pixel_sigma,
-        float(min(metres, settled * _typical_depth(scene, state))),
-        float(np.degrees(min(radians, settled))),
+        float(share * prior.distance),
+        float(np.degrees(radians)),
         float(np.median(shifts)),
         float(shifts.max()),
         loops,
     )
 
 
-def _typical_depth(scene: Scene, state: Adjusted) -> float:
-    parts = state.tracks.in_batches(lambda part: Residuals(scene, state.poses, part, 1.0))
-    depths = np.concatenate([part.local[:, 2].copy() for part in parts])
+def _distance_to_scene(scene: Scene, tracks: Tracks) -> float:
+    """The median depth: the unit of every length that finishing judges by."""
+    depths = tracks.reprojected(scene, scene.given)[1]
+    if not len(depths):
+        depths = scene.depths[scene.depths > 0]
     return float(np.median(depths)) if len(depths) else 1.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.transform import Rotation
 
+from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store.records import Keyframe
 
@@ -66,21 +68,13 @@ class Scene:
 
     def __init__(self, keyframes: Keyframes) -> None:
         self.keyframes = keyframes
-        rays, sizes, depths, poses, labels, stamps, anchored, self.cameras = (
-            [],
-            [],
-            [],
-            [],
-            [],
-            [],
-            [],
-            [],
-        )
+        self.cameras: list[Camera] = []
+        rays, sizes, depths, poses, labels, stamps, anchored = [], [], [], [], [], [], []
         for keyframe in keyframes:
             # A ray at the very edge of the lens model may be lost to rounding; no match will fit it.
-            rays.append(np.nan_to_num(keyframe.rays, nan=1e3))
-            sizes.append(keyframe.camera.pixel_sizes(rays[-1]))
-            depths.append(keyframe.depths)
+            rays.append(np.nan_to_num(keyframe.rays, nan=1e3).astype(np.float32))
+            sizes.append(keyframe.camera.pixel_sizes(rays[-1].astype(float)).astype(np.float32))
+            depths.append(keyframe.depths.astype(np.float32))
             poses.append(keyframe.given_pose)
             labels.append((keyframe.recording, keyframe.camera_name))
             stamps.append(keyframe.stamp)
@@ -88,7 +82,7 @@ class Scene:
             self.cameras.append(keyframe.camera)
         self.rays, self.pixel_sizes, self.depths = map(np.concatenate, (rays, sizes, depths))
         self.starts = np.cumsum([0, *map(len, rays)])
-        self.owners = np.repeat(np.arange(len(rays)), np.diff(self.starts))
+        self.owners = np.repeat(np.arange(len(rays), dtype=np.int32), np.diff(self.starts))
         self.given = Poses.of(poses)
         self.stamps, self.anchored = np.array(stamps), np.array(anchored)
         runs: dict[tuple[str, str], list[int]] = {}
@@ -96,11 +90,14 @@ class Scene:
             runs.setdefault(label, []).append(index)
         #: Each camera's keyframes in each recording, in the order they were taken.
         self.runs = [np.array(run) for run in runs.values()]
-        self._recordings = np.unique([name for name, _ in labels], return_inverse=True)[1]
+        #: For each keyframe, the number of its run, whose lens has errors of its own.
+        self.lenses, self.lens_count = np.zeros(len(self), int), len(runs)
+        self.recordings = np.unique([name for name, _ in labels], return_inverse=True)[1]
         #: (N, 2): each keyframe and the next of its recording, by whichever camera.
-        self.steps = np.flatnonzero(np.diff(self._recordings) == 0)[:, None] + np.arange(2)
+        self.steps = np.flatnonzero(np.diff(self.recordings) == 0)[:, None] + np.arange(2)
         self._travelled = np.zeros(len(self))
-        for run in self.runs:
+        for number, run in enumerate(self.runs):
+            self.lenses[run] = number
             self._travelled[run[1:]] = np.linalg.norm(
                 np.diff(self.given.positions[run], axis=0), axis=1
             ).cumsum()
@@ -111,9 +108,28 @@ class Scene:
     def span(self, keyframe: int) -> slice:
         return slice(self.starts[keyframe], self.starts[keyframe + 1])
 
+    def through(self, errors: np.ndarray) -> Scene:
+        """With these small errors of each lens taken out.
+
+        They are the focal length's, the aspect's, the centre's x and y, the distortion's and the
+        depth's scale.
+        """
+        if not errors.any():
+            return self
+        scene = copy(self)
+        scene.rays, scene.depths = self.rays.copy(), self.depths.copy()
+        for index, lens in enumerate(self.lenses):
+            focal, aspect, x, y, distortion, scale = errors[lens]
+            rays = scene.rays[self.span(index)]
+            squares = np.einsum("ni,ni->n", rays, rays)[:, None]
+            rays -= (x, y)
+            rays /= 1 + focal + np.array([aspect, -aspect]) + distortion * squares / (1 + squares)
+            scene.depths[self.span(index)] /= 1 + scale
+        return scene
+
     def travelled_between(self, first: int, second: int) -> float:
-        """Metres along the way, over which odometry may have drifted."""
-        if self._recordings[first] != self._recordings[second]:
+        """The length of the way, over which odometry may have drifted."""
+        if self.recordings[first] != self.recordings[second]:
             return 0.0
         return float(abs(self._travelled[first] - self._travelled[second]))
 

@@ -12,7 +12,7 @@ from ros_vloc.features.nearest import best_of_each
 from ros_vloc.geometry.camera import homogeneous
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
-from ros_vloc.mapping.tracks import Residuals, Tracks, batches, point_system
+from ros_vloc.mapping.tracks import Tracks, batches
 from ros_vloc.parallel import in_parallel
 
 HYPOTHESES = 3
@@ -45,28 +45,20 @@ def from_depth(scene: Scene, poses: Poses, tracks: Tracks) -> Tracks:
     return Tracks.joined([tracks, Tracks(points, lone, np.arange(len(lone)))])
 
 
-def refine_points(scene: Scene, poses: Poses, tracks: Tracks, iterations: int = 3) -> Tracks:
-    for _ in range(iterations):
-        tracks = tracks.stepped(*Residuals(scene, poses, tracks, 1.0).weighted())
-    return tracks
-
-
 def prune(scene: Scene, poses: Poses, tracks: Tracks, pixels: float) -> Tracks:
     """Drop keypoints that miss their landmark, and landmarks that the rest do not pin down."""
-    tracks = tracks.keep(Residuals(scene, poses, tracks, 1.0).ray_errors < pixels)
-    residuals = Residuals(scene, poses, tracks, 1.0)
-    covariances, _ = point_system(tracks, *residuals.weighted())
-    counts = tracks.sum(np.ones(len(tracks.keypoints)))
-    ranges = tracks.sum(np.linalg.norm(residuals.offsets, axis=1)) / counts
-    sharp = np.trace(covariances, axis1=1, axis2=2) < (MAX_RELATIVE_SIGMA * ranges) ** 2
-    return tracks.keep((sharp & (counts >= 2))[tracks.landmarks])
+    tracks = tracks.keep(tracks.reprojected(scene, poses)[0] < pixels)
+    variances = np.trace(tracks.covariances(scene, poses, 1.0), axis1=1, axis2=2)
+    depths = tracks.sum(tracks.reprojected(scene, poses)[1]) / tracks.lengths
+    sharp = variances < (MAX_RELATIVE_SIGMA * depths) ** 2
+    return tracks.keep((sharp & (tracks.lengths >= 2))[tracks.landmarks])
 
 
 def _landmarks_of(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -> Tracks:
     rounds: list[Tracks] = []
     # One false match joins two landmarks' tracks; the loser gets its turn in the next round.
     while len(matches) and len(rounds) < ROUNDS:
-        found = refine_points(scene, poses, _consensus(scene, poses, matches, pixels))
+        found = _consensus(scene, poses, matches, pixels).refined(scene, poses)
         rounds.append(prune(scene, poses, found, pixels))
         matches = matches[~np.isin(matches, rounds[-1].keypoints).any(axis=1)]
     return Tracks.joined(rounds)
@@ -149,12 +141,12 @@ def _consensus(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -
     rng, best = np.random.default_rng(0), np.full(count, -1.0)
     for _ in range(HYPOTHESES):
         points = candidates[best_of_each(labels[edges[:, 0]], trust * rng.random(len(trust)))]
-        errors = Residuals(scene, poses, tracks.with_points(points), 1.0).ray_errors
+        errors = tracks.with_points(points).reprojected(scene, poses)[0]
         support = tracks.sum(np.maximum(0, 1 - (errors / (2 * pixels)) ** 2))
         tracks = tracks.with_points(np.where((support > best)[:, None], points, tracks.points))
         best = np.maximum(best, support)
 
-    errors = Residuals(scene, poses, tracks, 1.0).ray_errors
+    errors = tracks.reprojected(scene, poses)[0]
     # A keyframe sees a landmark once at most.
     single = best_of_each(
         tracks.landmarks.astype(np.int64) * len(scene) + scene.owners[tracks.keypoints], -errors

@@ -1,0 +1,39 @@
+"""The inner loop of matching along epipolar lines."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ros_vloc.compiled import compiled
+
+
+@compiled
+def best_along_lines(
+    lines: np.ndarray, points: np.ndarray, descriptors: np.ndarray, others: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each line, its likest point within reach, or -1 unless that point likes it best too.
+
+    A point is within reach when its column of (3, M) `points`, times the line, is under 1 in size.
+    Also returns the similarities of each line's best and second-best points.
+    """
+    partners, scores = np.full(len(lines), -1), np.zeros((len(lines), 2), np.float32)
+    chosen, distances = np.zeros(len(others), np.float32), np.empty(len(others), np.float32)
+    for row in range(len(lines)):
+        a, b, c = lines[row, 0], lines[row, 1], lines[row, 2]
+        for column in range(len(others)):
+            distances[column] = abs(
+                a * points[0, column] + b * points[1, column] + c * points[2, column]
+            )
+        for column in range(len(others)):
+            if distances[column] < 1:
+                score = np.float32(0)
+                for index in range(others.shape[1]):
+                    score += descriptors[row, index] * others[column, index]
+                chosen[column] = max(chosen[column], score)
+                scores[row, 1] = max(scores[row, 1], min(scores[row, 0], score))
+                if score > scores[row, 0]:
+                    scores[row, 0], partners[row] = score, column
+    for row in range(len(lines)):
+        if partners[row] >= 0 and scores[row, 0] < chosen[partners[row]]:
+            partners[row] = -1
+    return partners, scores

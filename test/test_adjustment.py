@@ -1,0 +1,126 @@
+"""Finishing's mathematics, on keyframes that are made up and so have an exact truth."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from ros_vloc import Map, Pose
+from ros_vloc.evaluation.figures import CHI2_95
+from ros_vloc.mapping import adjustment
+from ros_vloc.mapping.cholesky import Cholesky
+from ros_vloc.mapping.matching import match_freely
+from ros_vloc.mapping.priors import Odometry
+from ros_vloc.mapping.reconstruction import reconstruct
+from ros_vloc.mapping.scene import Scene
+from ros_vloc.mapping.triangulation import triangulate
+from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariance
+from tools import scenes
+from tools.drift import erring_steadily, keyframe_errors
+from tools.made_up_keyframes import KIND, MadeUpKeyframes, weaving
+
+BASES = weaving(24)
+
+
+def rough(bases, seed):
+    rng = np.random.default_rng(seed)
+    return [base.moved(rng.normal(0, np.repeat([0.03, 0.005], 3))) for base in bases]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_block_cholesky_solves_and_samples_as_the_dense_inverse_does(seed):
+    rng, count = np.random.default_rng(seed), 12
+    pattern = np.kron(rng.random((count, count)) < 0.1, np.ones((6, 6)))
+    root = rng.normal(size=pattern.shape) * pattern
+    matrix, free = root.T @ root + np.eye(len(root)), rng.random(count) < 0.8
+    factors = Cholesky([sparse.bsr_matrix(matrix / 2, blocksize=(6, 6))] * 2, free)
+    rows, inverse = np.ix_(*[np.repeat(free, 6)] * 2), np.zeros_like(matrix)
+    inverse[rows] = np.linalg.inv(matrix[rows])
+    solved = factors.solve(np.eye(len(matrix)).reshape(count, 6, -1))
+    assert np.allclose(solved.reshape(matrix.shape), inverse)
+    assert np.allclose(
+        np.cov(factors.sample(20_000, rng).reshape(6 * count, -1)), inverse, atol=0.05
+    )
+
+
+def test_the_odometry_jacobian_is_that_of_its_errors():
+    prior = Odometry(Scene(MadeUpKeyframes(BASES[:5], BASES[:5])), 4.0)
+    poses, rng = prior.scene.given, np.random.default_rng(0)
+    jacobian, before, _ = prior._terms(poses)
+    steps = 1e-6 * rng.normal(size=(len(prior.free), 6))
+    prior.others = prior.others + steps[5:]
+    change = prior._terms(poses.moved(steps[:5]))[1] - before
+    assert np.allclose(jacobian @ steps.ravel(), change.ravel(), atol=2e-7)
+
+
+def test_the_images_normal_equations_predict_how_their_gradient_changes(monkeypatch):
+    monkeypatch.setattr("tools.made_up_keyframes.PIXEL_NOISE", 0)
+    keyframes = list(MadeUpKeyframes(BASES[:5], BASES[:5]))
+    scene = Scene(keyframes)
+    pairs = [match_freely(scene, first, first + 1, 0.7) for first in range(4)]
+    tracks = triangulate(scene, scene.given, pairs, 3)
+    scene.depths[tracks.keypoints] = tracks.reprojected(scene, scene.given)[1]
+    prior, layout = Odometry(scene, 4.0), adjustment._layout(scene, tracks)
+    before = adjustment._evidence(adjustment.Adjusted(scene.given, tracks, 1.0), prior, layout)
+    steps = 2e-5 * np.random.default_rng(0).normal(size=(6, 6))
+    prior.others[0], poses = steps[5], scene.given.moved(steps[:5])
+    after = adjustment._evidence(adjustment.Adjusted(poses, tracks, 1.0), prior, layout)
+    upper = np.triu(before.information.toarray())
+    predicted = (upper + np.triu(upper, 1).T) @ steps.ravel()
+    assert np.allclose((after.gradient - before.gradient).ravel(), predicted, rtol=0.02, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("report", "aligned", "metres"),
+    [
+        (lambda bases, _: bases, False, 0.001),
+        (rough, False, 0.02),
+        (lambda bases, seed: scenes.drifting(bases, 0.02, seed), True, 0.06),
+    ],
+    ids=["exact", "rough", "drifting"],
+)
+def test_keyframe_covariances_hold_the_truth_and_are_not_vague(report, aligned, metres):
+    surprises, sigmas, sizes = [], [], []
+    for seed in range(4):
+        keyframes = MadeUpKeyframes(BASES, report(BASES, seed), seed)
+        structure = reconstruct(keyframes, KIND)
+        spread = structure.arrays[KEYFRAME_COVARIANCES].astype(float)
+        errors = keyframe_errors(structure.poses, keyframes.truths, aligned)
+        surprises.append(errors[:, None] @ np.linalg.solve(spread, errors[:, :, None]))
+        sigmas.append(np.sqrt(np.trace(spread[:, :3, :3], axis1=1, axis2=2)))
+        sizes.append(np.linalg.norm(errors[:, :3], axis=1))
+    assert np.mean(np.array(surprises) < CHI2_95) > 0.85
+    assert np.median(sizes) < metres
+    assert np.median(sigmas) < max(3 * np.median(sizes), 0.001)
+
+
+@pytest.mark.parametrize("report", [list, erring_steadily])
+def test_poses_in_any_unit_give_the_same_map(report):
+    def built(scale):
+        keyframes = [
+            replace(k, given_pose=Pose(k.given_pose.rotation, scale * k.given_pose.translation))
+            for k in MadeUpKeyframes(BASES, report(BASES))
+        ]
+        structure = reconstruct(keyframes, KIND)
+        units = np.repeat([scale, 1], 3)
+        variances = np.diagonal(structure.arrays[KEYFRAME_COVARIANCES], axis1=1, axis2=2)
+        positions = np.array([pose.translation for pose in structure.poses])
+        return positions / scale, len(structure.points), np.sqrt(variances) / units
+
+    positions, landmarks, sigmas = built(1)
+    for scale in (0.1, 100):
+        scaled = built(scale)
+        assert np.allclose(scaled[0], positions, atol=1e-3)
+        assert scaled[1] == pytest.approx(landmarks, rel=0.01)
+        assert np.allclose(scaled[2], sigmas, rtol=0.2)
+
+
+def test_a_released_map_has_covariances_too(data):
+    for path in (data / "released").glob("*.db"):
+        with Map(path) as map_:
+            assert KEYFRAME_COVARIANCES not in map_.arrays
+            sigmas = np.sqrt(np.diag(keyframe_covariance(map_, 0)))
+            assert sigmas[0] == pytest.approx(map_.quality.position_sigma) and sigmas.min() > 0
+            return
+    pytest.fail("no released map was found")
