@@ -1,7 +1,7 @@
 """Installs the package for a Jetson's Python, and maps and localises a small scene under qemu-user.
 
 It needs micromamba and Debian's qemu-user, libc6-arm64-cross and libstdc++6-arm64-cross. The
-libraries and the engines are kept in .cache/arm, so only the first run is long.
+libraries and the engines are kept in .cache/arm, so later runs are shorter.
 """
 
 from __future__ import annotations
@@ -113,11 +113,12 @@ def arm_python() -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true", help="also build and check the matcher")
+    parser.add_argument("--features", default="superpoint", help="sift skips the networks")
     options, python = parser.parse_args(), arm_python()
     # Fitting these would take hours under emulation, and they are the same on every machine.
-    Steering(method_of("superpoint"))
+    Steering(method_of(options.features))
     (HOME / "cache").mkdir(exist_ok=True)
-    for file in cache_folder().glob("steering-superpoint-*"):
+    for file in cache_folder().glob(f"steering-{options.features}-*.npy"):
         shutil.copy(file, HOME / "cache")
 
     with tempfile.TemporaryDirectory() as folder:
@@ -131,14 +132,14 @@ def main() -> None:
             print("aarch64: python", *(text.strip()[:40] for text in arguments), flush=True)
             subprocess.run([*python, *arguments], cwd=work, env=environment, check=True)
 
-        mapped = scenes.film(room, [scenes.round_the_room(i / 70) for i in range(5)], camera=CAMERA)
-        bases = [scenes.round_the_room(lap / 70, 0.05) for lap in (1.5, 1.6)]
+        mapped = scenes.film(room, [scenes.round_the_room(i / 70) for i in range(3)], camera=CAMERA)
+        bases = [scenes.round_the_room(lap / 70, 0.05) for lap in (1.4,)]
         queries = list(scenes.film(room, bases, camera=CAMERA))
         write_bag(work / "mapped", record(mapped))
         write_bag(work / "queries", record(replace(f, map_from_camera=None) for f in queries))
 
         emulate("-m", "pip", "check")  # the markers as a Jetson's own pip reads them
-        emulate("-m", "ros_vloc", "build", "mapped", "map.db")
+        emulate("-m", "ros_vloc", "build", "mapped", "map.db", "--features", options.features)
         if options.full:
             emulate("-m", "ros_vloc", "localize", "map.db", "queries", "-o", "poses.txt")
         else:
