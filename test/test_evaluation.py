@@ -13,6 +13,7 @@ from ros_vloc.evaluation.drawing import draw_matches
 from ros_vloc.evaluation.layout import up_axis, up_sign
 from ros_vloc.evaluation.records import Record
 from ros_vloc.evaluation.weak_places import weak_places
+from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
 from ros_vloc.relocalization.result import Reason
 from ros_vloc.settings import CameraSettings, EvaluationSettings
@@ -175,6 +176,17 @@ def test_the_verdict_and_its_command(_small_map, steps, tmp_path, change, limits
         if command != "view":
             assert HOSTILE in words and options.time_offset == -0.5
             assert options.image == ["/left/image"]
+
+
+def test_a_pause_in_the_recording_breaks_only_a_limit_that_was_set(_small_map, steps, tmp_path):
+    paused = [
+        replace(step, frame=replace(step.frame, stamp=step.frame.stamp + 60 * SECOND * (i > 5)))
+        for i, step in enumerate(steps)
+    ]
+    runs = {"cold": [refused(Reason.WEAK)(paused[0]), *paused[1:]]}
+    assert report_of(tmp_path, _small_map, runs)["verdict"]["fit"]
+    verdict = report_of(tmp_path, _small_map, runs, EvaluationSettings(max_gap=2))["verdict"]
+    assert verdict["fit"] is False and "the recording's own" in verdict["next_step"]
 
 
 def test_wrong_fixes_and_weak_places_follow_the_scene_s_scale():

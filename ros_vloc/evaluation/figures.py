@@ -27,6 +27,8 @@ THRESHOLDS = {
 }
 #: The 95th percentile of chi-squared with six degrees of freedom.
 CHI2_95 = 12.592
+#: A longer step between frames, in usual steps, is a pause in the recording.
+PAUSE_PERIODS = 2
 
 
 def spread_of(values: Sequence[float] | np.ndarray) -> dict[str, float] | None:
@@ -54,7 +56,10 @@ def clock_of(records: Sequence[Record]) -> np.ndarray:
 def figures_of(records: Sequence[Record], up: str, tolerance: float) -> Figures:
     """`tolerance` is the error in metres that makes a fix wrong, at the map's usual distance."""
     fixed, clock = [record for record in records if record.pose], clock_of(records)
-    fix_times = clock[[record.pose is not None for record in records]]
+    has_fix, steps = [record.pose is not None for record in records], np.diff(clock)
+    # Cameras that fire together add steps of nothing.
+    period = float(np.median(steps[steps > 0])) if steps.any() else 0.0
+    unpaused = np.r_[0, np.minimum(steps, PAUSE_PERIODS * period).cumsum()]
     stages = sorted({stage for record in records for stage in record.stages})
     figures: Figures = {
         "frames": len(records),
@@ -62,9 +67,11 @@ def figures_of(records: Sequence[Record], up: str, tolerance: float) -> Figures:
         "coverage": len(fixed) / len(records),
         "stages": dict(Counter(record.outcome for record in fixed)),
         "refusals": dict(Counter(record.outcome for record in records if not record.pose)),
-        "time_to_first_fix_s": float(fix_times[0]) if fixed else None,
-        "duration_s": float(clock[-1]),
-        "longest_gap_s": float(np.diff([0, *fix_times, clock[-1]]).max()),
+        "time_to_first_fix_s": float(clock[has_fix][0]) if fixed else None,
+        "longest_gap_s": _longest_gap(clock, has_fix),
+        "longest_outage_s": _longest_gap(unpaused, has_fix),
+        "period_s": period,
+        "longest_step_s": float(steps.max(initial=0)),
         "latency_ms": spread_of([1000 * record.seconds for record in records]),
         "stage_ms": {
             stage: 1000 * float(np.mean([r.stages.get(stage, 0) for r in records]))
@@ -81,6 +88,10 @@ def figures_of(records: Sequence[Record], up: str, tolerance: float) -> Figures:
         | accuracy_of(judged, up)
         | {"covariance": _calibration([r for r in judged if r.pose])}
     )
+
+
+def _longest_gap(clock: np.ndarray, has_fix: list[bool]) -> float:
+    return float(np.diff([0, *clock[has_fix], clock[-1]]).max())
 
 
 def accuracy_of(records: Sequence[Record], up: str) -> Figures:

@@ -41,7 +41,7 @@ def extent(map_: Map) -> np.ndarray:
     step = -(-map_.landmark_count // SAMPLED_LANDMARKS)
     landmarks = map_.landmarks(np.arange(0, map_.landmark_count, step))
     variances = np.trace(landmarks.covariances, axis1=1, axis2=2)
-    surer = landmarks.points[variances <= np.median(variances)]
+    surer = landmarks.points[variances <= np.percentile(variances, 75)]
     corners = np.r_[np.percentile(surer, (STRAYS, 100 - STRAYS), axis=0), map_.positions]
     return np.array([corners.min(axis=0), corners.max(axis=0)])
 

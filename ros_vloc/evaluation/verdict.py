@@ -54,9 +54,13 @@ def verdict_of(figures: Figures, limits: EvaluationSettings, request: Request) -
 def _usual_checks(runs: Figures) -> list[Check]:
     """A robot drives by tracking but starts cold, so a wrong fix counts in either run."""
     driven = "tracking" if "tracking" in runs else "cold"
-    period = runs[driven]["duration_s"] / max(runs[driven]["frames"] - 1, 1)
+    period = runs[driven]["period_s"]
     usual = replace(USUAL, max_gap=max(USUAL.max_gap, round(USUAL_GAP_FRAMES * period, 1)))
-    return [c for c in checks_of(runs, usual) if c.run == driven or c.key == "max_wrong"]
+    # A pause in the recording is no fault of the map's.
+    unpaused = {
+        mode: run | {"longest_gap_s": run["longest_outage_s"]} for mode, run in runs.items()
+    }
+    return [c for c in checks_of(unpaused, usual) if c.run == driven or c.key == "max_wrong"]
 
 
 def _unless_unchecked(check: Check, run: Figures) -> Check:
@@ -105,8 +109,13 @@ def _next_step(
         )
     reason = _reason_to_blame(broken[0], run)
     why = f"The commonest refusal is that {reason.value}." if reason else "The fixes are rough."
-    if reason is None and broken[0].key == "max_gap":
-        return "No frame was refused: the recording itself has a gap. Check it.", doctor
+    if broken[0].key == "max_gap" and (not reason or run["longest_outage_s"] <= broken[0].limit):
+        return "The gap is the recording's own: it has no frames there. Check it.", doctor
+    if reason is Reason.AMBIGUOUS:
+        return (
+            f"{why} Put something distinctive in view there, record it, and add that to the map.",
+            ["vloc", "extend", map_, "NEW_RECORDING", *new_map, *options],
+        )
     if reason in OF_THE_RECORDING:
         return f"{why} Check the camera and the recording.", doctor
     if reason is Reason.CALIBRATION:

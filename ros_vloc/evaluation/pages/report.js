@@ -23,8 +23,10 @@ function fillVerdict() {
   byId("command").textContent = command;
   byId("copy").hidden = !navigator.clipboard;
   byId("copy").onclick = () => navigator.clipboard.writeText(command).then(() => (byId("copy").textContent = "Copied"));
+  const { longest_step_s, period_s } = shown.run.figures, pause = longest_step_s > Math.max(1, 3 * period_s) && longest_step_s;
   const caveats = [
     ...(figures.source_is_in_map ? ["The map holds a recording of this name. If it is this one, the figures flatter the map: evaluate on another."] : []),
+    ...(pause ? [`The recording pauses for up to ${seconds(pause)}. Only a --max-gap of your own counts that against it.`] : []),
     ...figures.left_out.map((text) => `Left out: ${text}`),
   ];
   byId("caveats").replaceChildren(...caveats.map((text) => make("p.doubt", text)));
@@ -99,7 +101,7 @@ function fillLists() {
   const causes = { ...data.reasons, wrong: "the fixes are wrong", rough: `the fixes are over ${length(data.bands[1])} off` };
   fillList("weak", run.figures.weak_places.map((place, i) => [
     make("span.badge", `${i + 1}`),
-    [make("b", `${place.failed} of ${place.frames} frames failed`), ` near ${data.axes.map((axis) => `${"xyz"[axis]}\u00a0=\u00a0${place.position[axis].toFixed(1)}`).join(", ")}\u00a0m: ${causes[place.cause]}.`],
+    [make("b", `${place.failed} of ${place.frames} frames failed`), ` near ${data.axes.map((axis) => `${"xyz"[axis]}\u00a0=\u00a0${Number(place.position[axis].toFixed(1))}`).join(", ")}\u00a0m: ${causes[place.cause]}.`],
     remedy(place.advice),
     () => showWeakPlace(i),
   ]), placed ? "None on this path." : "With no fix and no truth, the frames cannot be placed.");

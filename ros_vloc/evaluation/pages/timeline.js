@@ -25,8 +25,12 @@ const heightOf = (metres) => chartTop + CHART * clamp((decades[1] - Math.log10(m
 function timeScale() {
   const width = timeline.clientWidth - LEFT - 8, pad = duration / Math.max(...modes.map((mode) => runs[mode].count)) / 2;
   const xOf = (seconds) => LEFT + width * (seconds + pad) / (duration + 2 * pad);
-  const edge = (run, i) => Math.round(i <= 0 ? LEFT : i >= run.count ? LEFT + width : xOf((run.times[i - 1] + run.times[i]) / 2));
-  return { width, xOf, spanOf: (run, i) => [edge(run, i), Math.max(edge(run, i + 1), edge(run, i) + 1)] };
+  // Halfway to the next frame on that side, but not across a pause in the recording.
+  const edge = (run, i, side) => {
+    const reach = Math.min(Math.abs((run.times[i + side] ?? Infinity) - run.times[i]) / 2, run.figures.period_s || duration);
+    return Math.round(clamp(xOf(run.times[i] + side * reach), LEFT, LEFT + width));
+  };
+  return { width, xOf, spanOf: (run, i) => [edge(run, i, -1), Math.max(edge(run, i, 1), edge(run, i, -1) + 1)] };
 }
 
 // For each column of pixels, the largest value of the frames in it: no failure hides in a long run.

@@ -112,7 +112,7 @@ function choose(number) {
   byId("keyframe-title").textContent = `Keyframe ${index}`;
   byId("thumbnail").replaceChildren(thumbnail ? picture(thumbnail) : make("p.quiet", "No picture of it was kept."));
   byId("keyframe").replaceChildren(...[
-    ["x, y, z", `${position.join(", ")} m`], ["looks", tilt ? `${Math.abs(tilt)}° ${tilt > 0 ? "up" : "down"}` : "level"],
+    ["x, y, z", `${position.join(", ")}\u00a0m`], ["looks", tilt ? `${Math.abs(tilt)}° ${tilt > 0 ? "up" : "down"}` : "level"],
     ["sees", counted(seen, "landmark")], ["recording", recording], ["camera", camera], ["stamp", `${seconds.toFixed(3)} s`],
   ].map((cells) => row(cells)));
 }
