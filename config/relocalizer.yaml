@@ -39,10 +39,11 @@
     max_sigma: 0.0
     # For ground robots: estimate x, y and heading only.
     planar: false
-    # Seconds on odometry alone, after which the state is lost.
+    # Seconds of motion on odometry alone, after which the state is lost.
     max_coast_time: 10.0
-    # Metres of position sigma, beyond which the state is lost.
-    max_coast_sigma: 0.3
+    # Metres of position sigma, beyond which the state is lost. 0 ends coasting before its 95%
+    # region reaches a wrong pose.
+    max_coast_sigma: 0.0
     # The fixed frame that poses are given in.
     map_frame: "map"
     # The robot's odometry frame; empty if it has none.

@@ -115,10 +115,12 @@ class LocalizationSettings(MethodSettings):
     )
     planar: bool = setting(False, "For ground robots: estimate x, y and heading only.")
     max_coast_time: float = setting(
-        10.0, "Seconds on odometry alone, after which the state is lost."
+        10.0, "Seconds of motion on odometry alone, after which the state is lost."
     )
     max_coast_sigma: float = setting(
-        0.3, "Metres of position sigma, beyond which the state is lost."
+        0.0,
+        "Metres of position sigma, beyond which the state is lost. "
+        "0 ends coasting before its 95% region reaches a wrong pose.",
     )
 
 
@@ -126,7 +128,9 @@ class LocalizationSettings(MethodSettings):
 class EvaluationSettings(Settings):
     mode: str = setting("both", "Which way to localise.", ("both", "cold", "tracking"))
     up: str = setting(
-        "z", "The map's vertical axis, for horizontal errors and the plan.", ("x", "y", "z")
+        "auto",
+        "The map's vertical axis, for horizontal errors and the plan. auto tells it from the keyframes.",
+        ("auto", "x", "y", "z"),
     )
     every: int = setting(1, "In the cold run, take only every so many frames.", least=1)
     min_recall: float = setting(
@@ -135,7 +139,7 @@ class EvaluationSettings(Settings):
     min_coverage: float = setting(0.0, "Fail if a smaller share of frames gets a fix.")
     max_wrong: int = setting(
         -1,
-        "Fail with more fixes than this over 0.5 m or 10 degrees off; -1 for no limit.",
+        "Fail with more wrong fixes than this; -1 for no limit.",
         least=-1,
     )
     max_median_error: float = setting(

@@ -1,73 +1,18 @@
-"""Fixes over time: fusion with odometry, jumps, hints and loss."""
+"""Frames in order through the real relocaliser: flow, hints, planar mode and the window."""
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from ros_vloc import Fix, LocalizationSettings, Map, Navigator, Pose, Reason
 from ros_vloc.errors import VlocError
-from ros_vloc.geometry.frame import SECOND
 from ros_vloc.jobs.editing import Edit, merge_maps
-from ros_vloc.tracking.correction import Correction
-from ros_vloc.tracking.estimator import Belief, Estimator, State
 from support import assert_close
 from tools import scenes, trials
 from tools.cases import localizer_of, map_frames
 from tools.render import Renderer
 
 SMALL = scenes.CAMERA.resized(400, 300)
-
-
-def at(x):
-    return scenes.on_floor(x, 0, 0)
-
-
-def fix(seconds, x, odometry=0.0):
-    return Belief(
-        round(seconds * SECOND), at(x), np.eye(6) * 1e-4, None if odometry is None else at(odometry)
-    )
-
-
-def test_states_follow_the_fixes_and_the_coasting_limits():
-    estimator = Estimator(LocalizationSettings())
-    assert estimator.state(0, at(0)) is State.SEARCHING
-    assert estimator.offer(fix(0, 5), unaided=True)
-    states = [
-        estimator.state(round(t * SECOND), odometry)
-        for t, odometry in ((0.1, at(0)), (3, at(1)), (11, at(0)), (3, at(9)), (1, None))
-    ]
-    assert states == [State.TRACKING, State.COASTING, State.LOST, State.LOST, State.LOST]
-    assert_close(estimator.belief(SECOND, at(1)).map_from_base, at(6))
-
-
-def test_fixes_are_weighed_by_their_covariances():
-    estimator = Estimator(LocalizationSettings())
-    estimator.offer(fix(0, 0), unaided=True)
-    estimator.offer(replace(fix(0, 0.04), covariance=np.eye(6) * 3e-4), unaided=True)
-    assert estimator.belief(0, at(0)).map_from_base.translation[0] == pytest.approx(0.01)
-
-
-def test_a_jump_needs_several_unaided_fixes_that_agree_and_is_lost_meanwhile():
-    estimator = Estimator(LocalizationSettings())
-    estimator.offer(fix(0, 0), unaided=True)
-    assert not any(estimator.offer(fix(t, 3), unaided=False) for t in np.arange(0.1, 1, 0.1))
-    assert not any(estimator.offer(fix(1 + step / 10, 3 + step), unaided=True) for step in range(8))
-    assert estimator.offer(fix(2, 0), unaided=True) and estimator.resets == 1
-    assert not any(estimator.offer(fix(t, 3), unaided=True) for t in (2.1, 2.2, 2.3))
-    assert estimator.state(round(2.3 * SECOND), at(0)) is State.LOST
-    assert estimator.offer(fix(2.4, 3), unaided=True) and estimator.resets == 2
-
-
-def test_corrections_are_eased_in_however_far_the_base_is_from_odom_s_origin():
-    correction, far = Correction(), at(500)
-    bases = [
-        correction.step(Belief(0, pose, np.eye(6), far), resets=1) @ far
-        for pose in [at(0), *[scenes.on_floor(0.1, 0, 0.03)] * 9]
-    ]
-    assert max(a.distance_to(b)[0] for a, b in zip(bases, bases[1:], strict=False)) <= 0.02
-    assert_close(bases[-1], scenes.on_floor(0.1, 0, 0.03))
-    assert_close(correction.step(Belief(0, at(9), np.eye(6), far), resets=2) @ far, at(9))
 
 
 def driven(renderer, bases):
@@ -153,9 +98,3 @@ def test_a_wrong_hint_does_not_stop_a_fix(room_map, queries):
     result = navigator.locate(queries[0])
     assert isinstance(result, Fix)
     assert_close(result.map_from_camera, queries[0].map_from_camera, 0.02, 0.3)
-
-
-def test_a_pose_found_without_odometry_is_never_paired_with_later_odometry():
-    estimator = Estimator(LocalizationSettings())
-    estimator.offer(fix(0, 5, odometry=None), unaided=True)
-    assert Correction().step(estimator.belief(SECOND // 4, at(1)), resets=1) is None

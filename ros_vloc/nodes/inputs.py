@@ -232,7 +232,7 @@ class Inputs:
             ):
                 self._on_image(camera, held.popleft())
 
-    def note_stamp(self, stamp: int) -> None:
+    def _note_odometry(self, stamp: int) -> None:
         """Take the stamp of the newest odometry."""
         if stamp and stamp != self._odometry_stamp:
             self._odometry_stamp = stamp
@@ -241,7 +241,7 @@ class Inputs:
     def _moved(self) -> None:
         with suppress(TransformError):
             frames = self._frames
-            self.note_stamp(self.synchroniser.tree.newest(frames.odom_frame, frames.base_frame))
+            self._note_odometry(self.synchroniser.tree.newest(frames.odom_frame, frames.base_frame))
         self._release()
         self._on_motion()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,8 @@ from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.nodes.px4 import Px4Output
 from ros_vloc.relocalization.result import Fix
 from ros_vloc.settings import FrameSettings, RelocalizerSettings
-from ros_vloc.sources.messages import pose_of
-from ros_vloc.tracking.correction import Correction
-from ros_vloc.tracking.estimator import Belief
+from ros_vloc.tracking.correction import Belief
+from ros_vloc.tracking.odometry import motion
 
 #: The twist is a difference of poses, and its variance is not known; filters should not fuse it.
 _UNKNOWN_TWIST = np.eye(6).ravel() * 1e3
@@ -38,7 +36,6 @@ class Outputs:
         self._filtered = (
             node.create_publisher(Odometry, "~/filtered", 10) if settings.filtered else None
         )
-        self._correction = Correction()
         self._seeded = self._last_fix_resets = self._last_fix = self._last_broadcast = -1
         self._last_filtered = 0
         self._previous: Belief | None = None
@@ -61,29 +58,17 @@ class Outputs:
             self._initial.publish(message)
             self._seeded = resets
 
-    def broadcast(self, now: int, belief: Belief | None, resets: int) -> None:
-        """One step of map -> odom; nothing if there is no belief."""
-        map_from_odom = self._correction.step(belief, resets)
-        if map_from_odom and now != self._last_broadcast and not self._filtered:
-            self._last_broadcast = now
-            self._post_date(now, map_from_odom)
+    def broadcast(self, now: int, belief: Belief | None) -> None:
+        """map -> odom; nothing if there is no belief."""
+        if belief and not self._filtered:
+            self._post_date(now, belief)
 
-    def filtered(self, message: Any, belief: Belief | None) -> None:
-        """Pass on a filter's estimate, if this node's belief at that instant bears it out.
-
-        robot_localization starts at the origin on its first odometry, lags behind a jump, and never
-        says that it is lost.
-        """
-        if not (belief and self._filtered):
-            return
-        map_from_base = pose_of(message)
-        if belief.fused_with(replace(belief, map_from_base=map_from_base)) is None:
-            return
+    def filtered(self, message: Any, estimate: Belief) -> None:
+        """Pass on a filter's estimate, which this node's own has borne out."""
+        assert self._filtered
         self._filtered.publish(message)
-        self._last_filtered = belief.stamp
-        if belief.odom_from_base and belief.stamp != self._last_broadcast:
-            self._last_broadcast = belief.stamp
-            self._post_date(belief.stamp, map_from_base @ belief.odom_from_base.inverse())
+        self._last_filtered = estimate.stamp
+        self._post_date(estimate.stamp, estimate)
 
     def problems(self) -> list[str]:
         problems = self._px4.problems() if self._px4 else []
@@ -91,24 +76,16 @@ class Outputs:
             problems.append("the filter is silent or contradicts the fixes, so it is not passed on")
         return problems
 
-    def odometry(self, belief: Belief | None, resets: int) -> None:
-        """The base at an odometry sample, where TF says that it is."""
-        if belief and belief.odom_from_base and self._correction.is_current(resets):
-            assert self._correction.map_from_odom
-            self._publish_odometry(
-                replace(
-                    belief, map_from_base=self._correction.map_from_odom @ belief.odom_from_base
-                )
-            )
-
     def without_odometry(self, belief: Belief, root: str, base_from_root: Pose) -> None:
         """With no odom frame, the map is joined to the top of the robot's own tree."""
         self._transform(belief.stamp, root, belief.map_from_base @ base_from_root)
-        self._publish_odometry(belief)
+        self.odometry(belief)
 
-    def _post_date(self, stamp: int, map_from_odom: Pose) -> None:
-        ahead = round(self._settings.transform_tolerance * SECOND)
-        self._transform(stamp + ahead, self._frames.odom_frame, map_from_odom)
+    def _post_date(self, stamp: int, belief: Belief) -> None:
+        if stamp != self._last_broadcast and (map_from_odom := belief.map_from_odom):
+            self._last_broadcast = stamp
+            ahead = round(self._settings.transform_tolerance * SECOND)
+            self._transform(stamp + ahead, self._frames.odom_frame, map_from_odom)
 
     def _transform(self, stamp: int, child: str, map_from_child: Pose) -> None:
         if self._tf:
@@ -120,16 +97,16 @@ class Outputs:
                 )
             )
 
-    def _publish_odometry(self, belief: Belief) -> None:
+    def odometry(self, belief: Belief) -> None:
         previous, self._previous = self._previous, belief
         if not self._odometry.get_subscription_count():
             return
         rates = np.zeros(6)
         if previous and 0 < belief.stamp - previous.stamp < SECOND:
-            before, after = (x.odom_from_base or x.map_from_base for x in (previous, belief))
-            rates = (
-                Pose().step_to(before.inverse() @ after) * SECOND / (belief.stamp - previous.stamp)
-            )
+            before, after = previous.map_from_base, belief.map_from_base
+            if previous.odometry and belief.odometry:
+                before, after = previous.odometry.path_from_base, belief.odometry.path_from_base
+            rates = motion(before, after) * SECOND / (belief.stamp - previous.stamp)
         twist = Twist(linear=vector(rates[:3]), angular=vector(rates[3:]))
         self._odometry.publish(
             Odometry(

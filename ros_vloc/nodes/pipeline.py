@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from nav_msgs.msg import Odometry
 from rclpy.node import Node
 
-from ros_vloc.errors import VlocError
+from ros_vloc.errors import MapError, VlocError
 from ros_vloc.evaluation.tally import Tally
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
@@ -20,7 +22,8 @@ from ros_vloc.nodes.inputs import Inputs
 from ros_vloc.nodes.newest import Newest
 from ros_vloc.nodes.outputs import Outputs
 from ros_vloc.nodes.run import Worker
-from ros_vloc.relocalization.result import Fix
+from ros_vloc.nodes.story import Story
+from ros_vloc.relocalization.result import Fix, Refusal
 from ros_vloc.settings import (
     CameraSettings,
     FrameSettings,
@@ -28,10 +31,12 @@ from ros_vloc.settings import (
     RelocalizerSettings,
 )
 from ros_vloc.sources.camera_input import CameraInput
-from ros_vloc.sources.messages import stamp_of
+from ros_vloc.sources.messages import pose_of, stamp_of
 from ros_vloc.tracking.estimator import State
 from ros_vloc.tracking.follower import Follower
 from ros_vloc.tracking.navigator import Navigator
+
+log = logging.getLogger(__name__)
 
 #: Odometry older than this no longer says where the robot is.
 ODOMETRY_TIMEOUT = SECOND // 2
@@ -53,7 +58,9 @@ class Pipeline:
         self._settings, self._localization, self._frames = settings, localization, frames
         self.active, self.tally = False, Tally()
         self._navigator: Navigator | None = None
-        self._resting = False
+        #: Why the map in use had to be given up, if it was.
+        self.failure = ""
+        self._story = Story()
         self._first_image: float | None = None
         self._last_odometry = self._resets = 0
         self._newest = Newest(settings.max_rate)
@@ -72,9 +79,11 @@ class Pipeline:
             # Autopilots must see the change of map as a reset.
             resets = self._navigator.estimator.resets if self._navigator else self._resets
             self._navigator = (
-                Navigator(localizer, self._localization, self._inputs.lock) if localizer else None
+                Navigator(localizer, self._localization, self._inputs.lock, self._inputs.now)
+                if localizer
+                else None
             )
-            self._resets, self._resting, self.tally = resets, False, Tally()
+            self._resets, self.failure, self.tally = resets, "", Tally()
             if self._navigator:
                 self._navigator.estimator.resets = resets
             self._display.reset()
@@ -88,14 +97,14 @@ class Pipeline:
         with self._inputs.lock:
             if self._navigator:
                 self._navigator.reset()
-            self._resting = False
+                self._navigator.estimator.resting = False
             return self.active and self._navigator is not None
 
     def suggest(self, map_from_base: Pose) -> None:
         with self._inputs.lock:
             if self._navigator:
                 self._navigator.suggest(map_from_base)
-            self._resting = False
+                self._navigator.estimator.resting = False
 
     def broadcast(self) -> State:
         """Send map -> odom if it can be trusted, and say what the state is."""
@@ -104,10 +113,19 @@ class Pipeline:
                 return State.SEARCHING
             estimator, now = self._navigator.estimator, self._inputs.now()
             stamp, odom_from_base = self._latest_odometry()
-            if abs(now - stamp) > ODOMETRY_TIMEOUT:
-                odom_from_base = None
-            self._outputs.broadcast(now, estimator.belief(now, odom_from_base), estimator.resets)
-            return estimator.state(now, odom_from_base)
+            if odom_from_base is None or abs(now - stamp) > ODOMETRY_TIMEOUT:
+                stamp, odom_from_base = now, None
+            self._outputs.broadcast(now, estimator.published(stamp, odom_from_base, step=True))
+            state, last = estimator.state(stamp, odom_from_base), self.tally.last
+            self._story.tell(
+                estimator,
+                state,
+                lambda: [
+                    *self.problems(),
+                    *([last.reason.value] if isinstance(last, Refusal) else []),
+                ],
+            )
+            return state
 
     def problems(self) -> list[str]:
         with self._inputs.lock:
@@ -118,7 +136,8 @@ class Pipeline:
                 problems.append(
                     f"the transform {link} is {abs(lag) / SECOND:.2f} s {side} the images"
                 )
-            return problems + self._outputs.problems()
+            suspects = self._navigator.estimator.suspects() if self._navigator else []
+            return problems + suspects + self._outputs.problems()
 
     def values(self) -> dict[str, object]:
         with self._inputs.lock:
@@ -132,7 +151,12 @@ class Pipeline:
 
     def show(self) -> None:
         if navigator := self._navigator:
-            self._display.update(navigator.localizer.map, self._inputs.now())
+            with self._watching_the_map(navigator):
+                self._display.update(navigator.localizer.map, self._inputs.now())
+
+    @property
+    def _resting(self) -> bool:
+        return self._navigator is not None and self._navigator.estimator.resting
 
     def _has_odometry(self) -> bool:
         return self._inputs.synchroniser.tree.connects(
@@ -158,28 +182,39 @@ class Pipeline:
             self._newest.put(arrival)
 
     def _motion(self) -> None:
-        stamp, odom_from_base = self._latest_odometry()
-        if odom_from_base and stamp != self._last_odometry and self._navigator:
-            self._last_odometry, estimator = stamp, self._navigator.estimator
-            if abs(stamp - self._inputs.now()) <= ODOMETRY_TIMEOUT:
-                self._inputs.note_stamp(stamp)
-                self._outputs.odometry(estimator.belief(stamp, odom_from_base), estimator.resets)
+        (stamp, odom_from_base), navigator = self._latest_odometry(), self._navigator
+        if odom_from_base is None or stamp == self._last_odometry or navigator is None:
+            return
+        if stamp < self._last_odometry - ODOMETRY_TIMEOUT:
+            navigator.restart_clock()
+        self._last_odometry, estimator = stamp, navigator.estimator
+        if abs(stamp - self._inputs.now()) > ODOMETRY_TIMEOUT:
+            return
+        resets = estimator.odometer.resets
+        estimator.sense(stamp, odom_from_base)
+        if belief := estimator.published(stamp, odom_from_base, step=False):
+            self._outputs.odometry(belief)
+            if estimator.odometer.resets > resets:  # the old map -> odom is now far out
+                self._outputs.broadcast(self._inputs.now(), belief)
 
     def _filtered(self, message: Any) -> None:
+        """robot_localization starts at the origin, lags behind a jump, and never says that it is lost."""
         with self._inputs.lock:
-            (latest, odom_from_base), stamp = self._latest_odometry(), stamp_of(message)
+            stamp = stamp_of(message)
             if self._navigator is None or abs(stamp - self._inputs.now()) > ODOMETRY_TIMEOUT:
                 return
-            if abs(stamp - latest) > ODOMETRY_TIMEOUT:
-                odom_from_base = None
-            elif stamp < latest:
-                with suppress(TransformError):
-                    odom_from_base = self._inputs.synchroniser.tree.lookup(
-                        self._frames.odom_frame, self._frames.base_frame, stamp
-                    )
+            sampled, odom_from_base = self._latest_odometry()
+            if abs(stamp - sampled) > ODOMETRY_TIMEOUT:
+                sampled, odom_from_base = stamp, None
+            elif stamp < sampled and (then := self._inputs.synchroniser.odometry(stamp)):
+                sampled, odom_from_base = stamp, then
+            estimator = self._navigator.estimator
             with suppress(VlocError):  # a filter that has diverged sends NaN
-                belief = self._navigator.estimator.belief(stamp, odom_from_base)
-                self._outputs.filtered(message, belief)
+                pose, belief = pose_of(message), estimator.belief(sampled, odom_from_base)
+                if belief and estimator.bears_out(belief, pose):
+                    self._outputs.filtered(
+                        message, replace(belief, stamp=stamp, map_from_base=pose)
+                    )
 
     def _step(self) -> None:
         arrival, synchroniser = self._newest.take(timeout=0.1), self._inputs.synchroniser
@@ -200,16 +235,30 @@ class Pipeline:
             with self._inputs.lock:
                 synchroniser.faults.add(error)
             return
-        navigator.localizer.prepare(frame.camera)
-        result = navigator.locate(frame)
-        with self._inputs.lock:
-            if navigator is not self._navigator or not navigator.is_current or not self.active:
-                return
-            if isinstance(result, Fix):
-                self._publish(navigator, frame, result)
-            self.tally.add(result, time.perf_counter() - started)
-        self._display.frame(frame, result)
-        navigator.localizer.catch_up()
+        with self._watching_the_map(navigator):
+            navigator.localizer.map.check_unchanged()
+            navigator.localizer.prepare(frame.camera)
+            result = navigator.locate(frame)
+            with self._inputs.lock:
+                if navigator is not self._navigator or not navigator.is_current or not self.active:
+                    return
+                if isinstance(result, Fix):
+                    self._publish(navigator, frame, result)
+                self.tally.add(result, time.perf_counter() - started)
+            self._display.frame(frame, result)
+            navigator.localizer.catch_up()
+
+    @contextmanager
+    def _watching_the_map(self, navigator: Navigator) -> Iterator[None]:
+        """A map whose file was written over is given up, and the node stays to load another."""
+        try:
+            yield
+        except MapError as error:
+            with self._inputs.lock:
+                if navigator is self._navigator:
+                    log.error("%s", error)
+                    self.use(None)
+                    self.failure = str(error)
 
     def _publish(self, navigator: Navigator, frame: Frame, fix: Fix) -> None:
         estimator, tree, base = (
@@ -218,7 +267,7 @@ class Pipeline:
             self._frames.base_frame,
         )
         self._outputs.fix(frame, fix, estimator.resets)
-        self._resting = self._settings.on_demand
+        estimator.resting = self._settings.on_demand
         # Claiming the base too soon would give it two parents when odometry starts.
         waited = time.monotonic() - (self._first_image or 0) > ODOMETRY_GRACE
         if self._has_odometry() or (self._frames.odom_frame and not waited):

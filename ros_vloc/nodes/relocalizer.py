@@ -20,6 +20,7 @@ from ros_vloc.nodes.parameters import declare, refuse_unknown
 from ros_vloc.nodes.pipeline import Pipeline
 from ros_vloc.nodes.problem_log import ProblemLog
 from ros_vloc.nodes.run import run
+from ros_vloc.nodes.slow_service import slow_service
 from ros_vloc.relocalization.result import Refusal
 from ros_vloc.settings import (
     FrameSettings,
@@ -70,7 +71,7 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
         self._state_topic = self.create_publisher(String, "~/state", LATCHED)
         self.create_subscription(PoseWithCovarianceStamped, "initialpose", self._hint, 1)
         self.create_service(Trigger, "~/relocalize", self._relocalize)
-        self.create_service(Trigger, "~/load_map", self._load_map)
+        slow_service(self, "~/load_map", self._load_map)
         steady_timer(self, 1 / settings.tf_rate, self._tick)
         steady_timer(self, 1.0, self._report)
 
@@ -156,14 +157,13 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
         log.info("loaded %s: %d keyframes", map_.path, len(map_))
         return f"loaded {map_.path}"
 
-    def _load_map(self, _request: Any, response: Any) -> Any:
+    def _load_map(self) -> str:
         try:
             self._wanted = object()
-            response.message, response.success = self._load(self._wanted), True
+            return self._load(self._wanted)
         except VlocError as error:
-            response.message = f"{error}; the old map is still in use"
-        self._tick()
-        return response
+            in_use = "map" in self._pipeline.values()
+            raise VlocError(f"{error}{'; the old map is still in use' * in_use}") from error
 
     def _relocalize(self, _request: Any, response: Any) -> Any:
         response.success = self._pipeline.relocalize()
@@ -192,18 +192,18 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
 
     def _report(self) -> None:
         state, tally = self._state or State.SEARCHING, self._pipeline.tally
-        problems = [self._failure] if self._failure else self._pipeline.problems()
+        failure = self._failure or self._pipeline.failure
+        problems = [failure] if failure else self._pipeline.problems()
         summary = (
             state.value if self._pipeline.active else f"{state.value} (the node is not active)"
         )
         values = {"state": state.value, **self._pipeline.values()}
-        if self._pipeline.active and "map" not in values and not self._failure:
+        if self._pipeline.active and "map" not in values and not failure:
             summary += " (the map is still loading)"
         if state is not State.TRACKING and isinstance(tally.last, Refusal):
             summary += f": {tally.last.reason.value}"
-        self._diagnostics.publish(
-            diagnostics(self, _LEVELS.get(state, DiagnosticStatus.WARN), summary, problems, values)
-        )
+        level = DiagnosticStatus.ERROR if failure else _LEVELS.get(state, DiagnosticStatus.WARN)
+        self._diagnostics.publish(diagnostics(self, level, summary, problems, values))
         self._problem_log.update(problems)
         self._pipeline.show()
 

@@ -1,32 +1,69 @@
-"""map_from_odom as consumers get it: eased toward the estimate, so that a controller sees no jerk."""
+"""The pose as consumers get it: eased toward the estimate, so that a controller sees no jerk."""
 
 from __future__ import annotations
 
-from ros_vloc.geometry.pose import Pose
-from ros_vloc.tracking.estimator import Belief
+import math
+from dataclasses import dataclass, replace
 
-#: The most that one step may move the base.
-STEP_METRES, STEP_DEGREES = 0.015, 0.5
+import numpy as np
+
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.tracking.odometry import Reading, sizes
+
+#: As shares of the limits of a wrong pose: the most that one step eases (1.5 cm and 0.5° indoors),
+STEP_SHARES = np.array([0.03, 0.05])
+#: and the gap beyond which easing would leave the robot wrong for too long, so that it jumps.
+JUMP_SHARE = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    stamp: int
+    map_from_base: Pose
+    covariance: np.ndarray
+    #: The odometry of the same instant, if the pose may be paired with it.
+    odometry: Reading | None
+
+    @property
+    def map_from_odom(self) -> Pose | None:
+        return self.odometry and self.map_from_base @ self.odometry.odom_from_base.inverse()
 
 
 class Correction:
     def __init__(self) -> None:
-        self.map_from_odom: Pose | None = None
-        self._resets = -1
+        self._map_from_path: Pose | None = None
 
-    def step(self, belief: Belief | None, resets: int) -> Pose | None:
-        """After a loss or a reset there is nothing to ease from, and the estimate is taken whole."""
-        if belief is None or belief.odom_from_base is None:
-            self.map_from_odom = None
-            return None
-        target = belief.map_from_base
-        if self.map_from_odom and resets == self._resets:
-            current = self.map_from_odom @ belief.odom_from_base
-            metres, degrees = current.distance_to(target)
-            share = 1 / max(1, metres / STEP_METRES, degrees / STEP_DEGREES)
-            target = current.moved(current.step_to(target) * share)
-        self.map_from_odom, self._resets = target @ belief.odom_from_base.inverse(), resets
-        return self.map_from_odom
+    def drop(self) -> None:
+        """There is nothing to ease from, and the next estimate is taken whole."""
+        self._map_from_path = None
 
-    def is_current(self, resets: int) -> bool:
-        return self.map_from_odom is not None and resets == self._resets
+    def gap(self, belief: Belief) -> np.ndarray:
+        """The step from what is published to the estimate."""
+        if self._map_from_path is None or belief.odometry is None:
+            return np.zeros(6)
+        return (self._map_from_path @ belief.odometry.path_from_base).step_to(belief.map_from_base)
+
+    def ease(self, belief: Belief, limits: np.ndarray) -> None:
+        assert belief.odometry
+        gap = self.gap(belief)
+        left = 1 - 1 / max(1, *(sizes(gap) / (STEP_SHARES * limits)))
+        pose = belief.map_from_base.moved(-left * gap)
+        self._map_from_path = pose @ belief.odometry.path_from_base.inverse()
+
+    def applied(self, belief: Belief) -> Belief:
+        """Where TF says that the base is, with a covariance that counts the gap."""
+        gap = self.gap(belief)
+        return replace(
+            belief,
+            map_from_base=belief.map_from_base.moved(-gap),
+            covariance=belief.covariance + np.outer(gap, gap),
+        )
+
+
+def is_jump(step: np.ndarray, limits: np.ndarray) -> bool:
+    return bool(np.any(sizes(step) > JUMP_SHARE * limits))
+
+
+def described(step: np.ndarray) -> str:
+    metres, radians = sizes(step)
+    return f"{metres:.2f} m and {math.degrees(radians):.0f}°"

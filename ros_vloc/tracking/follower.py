@@ -54,8 +54,11 @@ class Follower:
         found = (match_guided(query, pose, [self.map.keyframe(k)], least) for k in keyframes)
         return np.concatenate([guided.matches.landmark_ids for guided in found])
 
-    def locate(self, frame: Frame, expected: Prior | None) -> Result:
-        """Carry on from this camera's last fix if `expected` says where it has got to."""
+    def locate(self, frame: Frame, expected: Prior | None, leads: Sequence[Prior] = ()) -> Result:
+        """Carry on from this camera's last fix if `expected` says where it has got to.
+
+        `leads` are other places to look.
+        """
         expect("frame", frame, Frame)
         with self._one_blas_thread():
             tracker = self._trackers.get(frame.camera_name)
@@ -66,7 +69,7 @@ class Follower:
             ):
                 return result
             self.forget(frame.camera_name)
-            result = self.relocalizer.locate(frame, [expected] if expected else [])
+            result = self.relocalizer.locate(frame, [expected, *leads] if expected else leads)
             if isinstance(result, Fix):
                 self._trackers[frame.camera_name] = Tracker(self.relocalizer, frame, result)
             return result

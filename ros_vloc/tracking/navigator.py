@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-import math
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
+from ros_vloc.expect import expect
 from ros_vloc.geometry.frame import SECOND, Frame
-from ros_vloc.geometry.pose import Pose, largest_sigmas
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
-from ros_vloc.relocalization.scoring import Prior
+from ros_vloc.relocalization.scoring import Prior, by_chance
 from ros_vloc.settings import LocalizationSettings
-from ros_vloc.tracking.estimator import Belief, Estimator
+from ros_vloc.tracking import planar, rig
+from ros_vloc.tracking.estimator import Estimator
 from ros_vloc.tracking.follower import Follower
+from ros_vloc.tracking.measurement import Measurement
+from ros_vloc.tracking.odometry import Reading
+from ros_vloc.tracking.pictures import Pictures
+from ros_vloc.tracking.window import Window
 
-#: A hint is believed for this long, and this far round it.
+#: A hint is believed for this long, this far round it, and by these log odds.
 HINT_LIFE = 10 * SECOND
-HINT_METRES, HINT_DEGREES = 1.0, 35.0
-#: The widest that an expectation may be: beyond it, a look-alike could pass for the place.
-MAX_EXPECTED_METRES, MAX_EXPECTED_DEGREES = 0.8, 25.0
-#: In planar mode, how far a fix may be off the floor.
-MAX_HEIGHT, MAX_TILT = 0.3, 8.0
-#: Without odometry, the last motion is carried on over a step no longer than this.
-MAX_EXTRAPOLATION = SECOND // 5
-_IN_THE_PLANE = np.array([True, True, False, False, False, True])
-
-
-@dataclass(frozen=True)
-class _Seen:
-    stamp: int
-    map_from_base: Pose
+HINT_METRES, HINT_DEGREES, HINT_NATS = 1.0, 35.0, 11.0
 
 
 class Navigator:
@@ -42,15 +34,17 @@ class Navigator:
         localizer: Follower,
         settings: LocalizationSettings,
         lock: AbstractContextManager[object] | None = None,
+        clock: Callable[[], int] | None = None,
     ) -> None:
-        self.localizer, self._settings = localizer, settings
+        """`clock` tells the present in the stamps' time. With none, each result is on time."""
+        expect("localizer", localizer, Follower)
+        expect("settings", settings, LocalizationSettings)
+        self.localizer, self._settings, self._clock = localizer, settings, clock
         self.estimator, self.lock = Estimator(settings), lock or nullcontext()
-        self._recent: list[_Seen] = []
-        self._stamps: dict[str, int] = {}
-        self._hint: Pose | None = None
-        self._hint_stamp: int | None = None
-        self._knew_the_way = False
         self._epoch = self._located_in = 0
+        if settings.max_sigma:
+            localizer.relocalizer.max_sigma = settings.max_sigma
+        self.reset()
 
     @property
     def is_current(self) -> bool:
@@ -61,99 +55,99 @@ class Navigator:
         """Drop all that is known. A hint, map_from_base, helps to choose between look-alikes."""
         with self.lock:
             self.estimator.reset()
-            self._recent, self._hint, self._hint_stamp = [], hint, None
+            self._window = Window(self.localizer.relocalizer)
+            self._pictures: dict[str, Pictures] = defaultdict(Pictures)
+            self._hint = hint
+            self._hint_stamp: int | None = None
+            self._latest: Pose | None = None
             self._epoch += 1
+
+    def restart_clock(self) -> None:
+        """The bag has looped, or the clock was set back."""
+        with self.lock:
+            self.estimator.restart_clock()
+            self.reset()
 
     def suggest(self, hint: Pose) -> None:
         """A hint that the estimate bears out changes nothing; one that it contradicts starts afresh."""
+        expect("hint", hint, Pose)
         with self.lock:
-            known = self._recent and self._knew_the_way
-            if not (
-                known
-                and np.all(
-                    np.less(
-                        hint.distance_to(self._recent[-1].map_from_base),
-                        (HINT_METRES, HINT_DEGREES),
-                    )
-                )
-            ):
+            metres, degrees = hint.distance_to(self._latest or hint)
+            if self._latest is None or metres > HINT_METRES or degrees > HINT_DEGREES:
                 self.reset(hint)
 
     def locate(self, frame: Frame) -> Result:
+        expect("frame", frame, Frame)
         with self.lock:
-            if frame.stamp < self._stamps.get(frame.camera_name, frame.stamp):
-                self.reset()  # the bag has looped, or the clock was set back
-                self._stamps.clear()
-            self._stamps[frame.camera_name] = frame.stamp
-            expected, self._located_in = self._expectation(frame), self._epoch
-            self._knew_the_way = expected is not None
-        result = (
-            self.localizer.cold(frame)
-            if self._settings.cold
-            else self.localizer.locate(frame, expected)
-        )
-        if isinstance(result, Fix) and self._settings.planar:
-            result = _on_the_floor(result, frame)
-        if isinstance(result, Refusal):
-            return result
-        map_from_base, covariance = result.of_base(frame.base_from_camera)
-        if self._settings.planar:  # or the filter would leak x, y and heading into the rest
-            covariance = covariance * (_IN_THE_PLANE[:, None] == _IN_THE_PLANE)
-        measured = Belief(frame.stamp, map_from_base, covariance, frame.odom_from_base)
+            estimator, camera = self.estimator, frame.camera_name
+            if estimator.pace.runs_backward(camera, frame.stamp):
+                self.restart_clock()
+            estimator.pace.add(camera, frame.stamp)
+            reading = estimator.sense(frame.stamp, frame.odom_from_base)
+            pictures, self._located_in = self._pictures[camera], self._epoch
+        result: Result
+        if self._settings.cold:
+            result = self._weighed(frame, reading, self.localizer.cold(frame))
+        elif pictures.is_frozen(frame, reading):
+            result = Refusal(Reason.FROZEN)
+        elif standing := pictures.standing_refusal(frame, reading):
+            result = standing
+        else:
+            result = self._looked_at(frame, reading)
+            pictures.note(frame, reading, result)
         with self.lock:
-            if self._settings.cold and self.is_current:
-                self.estimator.replace(measured)
-                return result
-            if self.is_current and self.estimator.offer(measured, unaided=result.unaided):
-                self._recent, self._hint = (
-                    [*self._recent[-1:], _Seen(frame.stamp, map_from_base)],
-                    None,
-                )
-                return result
-        self.localizer.forget(frame.camera_name)
-        return Refusal(Reason.UNCONFIRMED, result.evidence)
+            estimator.pace.answered(self._clock() - frame.stamp if self._clock else 0)
+            belief = estimator.belief(frame.stamp, frame.odom_from_base)
+            self._latest = belief and belief.map_from_base
+        return result
 
-    def _expectation(self, frame: Frame) -> Prior | None:
+    def _looked_at(self, frame: Frame, reading: Reading | None) -> Result:
+        with self.lock:
+            prior, window = self._prior(frame, reading), self._window
+            odometer = self.estimator.odometer.copy()
+        seen = self.localizer.locate(frame, prior, window.leads(frame, reading, odometer))
+        result = self._weighed(frame, reading, window.add(frame, reading, odometer, seen, prior))
+        if isinstance(result, Refusal) and result.reason is Reason.UNCONFIRMED:
+            self.localizer.forget(frame.camera_name)
+            if isinstance(seen, Fix) and seen.stage == "tracked":
+                return self._looked_at(frame, reading)  # flow sees only what it follows
+        return result
+
+    def _prior(self, frame: Frame, reading: Reading | None) -> Prior | None:
         if self._hint:
             self._hint_stamp = self._hint_stamp or frame.stamp
             if frame.stamp - self._hint_stamp <= HINT_LIFE:
-                return self._hinted(self._hint @ frame.base_from_camera)
-        belief = self.estimator.belief(frame.stamp, frame.odom_from_base)
-        if belief is None:
-            return None
-        pose = belief.map_from_base
-        if frame.odom_from_base is None and len(self._recent) == 2:
-            before, last = self._recent
-            pose, step, ahead = (
-                last.map_from_base,
-                last.stamp - before.stamp,
-                frame.stamp - last.stamp,
-            )
-            if 0 < step <= MAX_EXTRAPOLATION and ahead <= min(MAX_EXTRAPOLATION, 3 * step):
-                pose = pose.moved(before.map_from_base.step_to(pose) * (ahead / step))
-        metres, degrees = largest_sigmas(belief.covariance)
-        return Prior.within(
-            pose @ frame.base_from_camera,
-            min(0.2 + 3 * metres, MAX_EXPECTED_METRES),
-            min(5 + 3 * degrees, MAX_EXPECTED_DEGREES),
-        )
+                pose = self._hint @ frame.base_from_camera
+                return Prior.within(pose, HINT_METRES, HINT_DEGREES, HINT_NATS)
+        expected = self.estimator.expected(frame.camera_name, frame.stamp, reading)
+        return expected and Prior(*rig.mounted(*expected, frame.base_from_camera))
 
-    @staticmethod
-    def _hinted(pose: Pose) -> Prior:
-        return Prior.within(pose, HINT_METRES, HINT_DEGREES)
-
-
-def _on_the_floor(fix: Fix, frame: Frame) -> Result:
-    """Keep x, y and heading; take height, roll and pitch from odometry, or as zero."""
-    odom_from_base = frame.odom_from_base or Pose()
-    map_from_base = fix.map_from_camera @ frame.base_from_camera.inverse()
-    turn = map_from_base.rotation @ odom_from_base.rotation.T
-    heading = Pose.from_vectors(
-        (0, 0, math.atan2(turn[1, 0] - turn[0, 1], turn[0, 0] + turn[1, 1])), (0, 0, 0)
-    )
-    position = np.append(map_from_base.translation[:2], odom_from_base.translation[2])
-    level = Pose(heading.rotation @ odom_from_base.rotation, position)
-    metres, degrees = level.distance_to(map_from_base)
-    if metres > MAX_HEIGHT or degrees > MAX_TILT:
-        return Refusal(Reason.OFF_THE_FLOOR, fix.evidence)
-    return replace(fix, map_from_camera=level @ frame.base_from_camera)
+    def _weighed(self, frame: Frame, reading: Reading | None, result: Result) -> Result:
+        """What a camera saw, held against everything else that is known."""
+        if isinstance(result, Refusal):
+            if result.reason is Reason.SCENE_CHANGED:
+                base = frame.base_from_camera.inverse()
+                poses = [
+                    each.pose @ base
+                    for each in result.evidence.hypotheses
+                    if each.score > by_chance(each)[1]
+                ]
+                with self.lock:
+                    self.estimator.scene_moved(frame.camera_name, poses)
+            return result
+        level = planar.on_the_floor(result, frame) if self._settings.planar else result
+        measured = Measurement.of(level or result, frame, reading)
+        if self._settings.planar:
+            measured = replace(measured, covariance=measured.covariance * planar.UNCOUPLED)
+        with self.lock:
+            if not self.is_current:
+                reason: Reason | None = Reason.UNCONFIRMED
+            elif level and self._settings.cold:
+                self.estimator.adopt(measured)
+                reason = None
+            else:
+                reason = self.estimator.offer(measured, on_the_floor=level is not None)
+            if reason:
+                return Refusal(reason, result.evidence)
+            self._hint = None
+        return level or result

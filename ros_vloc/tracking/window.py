@@ -1,0 +1,177 @@
+"""The last few frames of all cameras. Together they may give a fix that none gives alone."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from ros_vloc.geometry.frame import SECOND, Frame
+from ros_vloc.geometry.pnp import MIN_POINTS, Reprojection
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.relocalization import covariance, scoring
+from ros_vloc.relocalization.hypotheses import Hypothesis, flipped
+from ros_vloc.relocalization.outcome import evidence_of, fix_of
+from ros_vloc.relocalization.relocalizer import Relocalizer
+from ros_vloc.relocalization.result import Evidence, Fix, Reason, Refusal, Result
+from ros_vloc.relocalization.scoring import Alternative, Prior
+from ros_vloc.tracking import rig
+from ros_vloc.tracking.odometry import Odometer, Reading
+from ros_vloc.tracking.rig import Part, Place
+
+#: The most frames in the window, places that are solved for each, and places that are looked at again.
+PARTS, PLACES, LOOKED_AT = 8, 6, 2
+#: Frames are tied for this long by odometry, and for this long with none.
+SPAN, INSTANT = 30 * SECOND, SECOND // 20
+#: These speak against a pose, and more frames of the same would not answer them.
+OBJECTIONS = (Reason.SCENE_CHANGED, Reason.MIRRORED, Reason.CALIBRATION)
+
+
+class Window:
+    def __init__(self, relocalizer: Relocalizer) -> None:
+        self._relocalizer = relocalizer
+        self._parts: list[Part] = []
+        #: Best first, as of the newest part.
+        self._places: list[Place] = []
+
+    def leads(self, frame: Frame, reading: Reading | None, odometer: Odometer) -> list[Prior]:
+        """Where the living places put a frame. They say where to look, and carry no weight."""
+        part = _part(frame, reading, Evidence())
+        if not (self._places and _are_tied(self._parts[-1], part)):
+            return []
+        newest = (place.newest for place in self._places[:LOOKED_AT])
+        return [
+            Prior(
+                *rig.carried(self._parts[-1], part, odometer, fit.hypothesis.pose, fit.covariance),
+                0,
+            )
+            for fit in newest
+        ]
+
+    def add(
+        self,
+        frame: Frame,
+        reading: Reading | None,
+        odometer: Odometer,
+        result: Result,
+        prior: Prior | None,
+    ) -> Result:
+        """A frame's own result, or the window's fix in place of its refusal."""
+        if isinstance(result, Refusal) and result.reason in OBJECTIONS:
+            self._parts, self._places = [], []
+            return result
+        if not result.evidence.matches or (isinstance(result, Fix) and result.stage == "tracked"):
+            return result
+        part = _part(frame, reading, result.evidence)
+        self._parts = [*(old for old in self._parts if _are_tied(old, part)), part][-PARTS:]
+        self._places = []
+        if isinstance(result, Fix):
+            return result
+        with self._relocalizer.stopwatch("window"):
+            self._places = self._solved(odometer)
+            fix = self._judged(frame, result, prior) if self._places and self._parts[1:] else None
+        return fix or result
+
+    def _solved(self, odometer: Odometer) -> list[Place]:
+        """From each part's strongest poses, and from the look-alikes of the best."""
+        seeds = [
+            (index, own)
+            for index, part in enumerate(self._parts)
+            for own in part.evidence.hypotheses
+        ]
+        if not seeds:
+            return []
+        seeds.sort(key=lambda seed: -seed[1].score)
+        places: list[Place] = []
+
+        def grow(index: int, own: Hypothesis, pose: Pose) -> None:
+            spread = Reprojection(own.inliers.seen, own.pose).covariances(
+                own.pose, np.zeros(len(own.inliers))
+            )[0]
+            places.append(rig.solve(self._parts, odometer, index, pose, 9 * spread))
+
+        for index, own in seeds:
+            known = (place.fits[index].hypothesis for place in places)
+            if len(places) < PLACES and not any(
+                np.mean(other.is_inlier[own.is_inlier]) > 0.7 for other in known
+            ):
+                grow(index, own, own.pose)
+        index, own = seeds[0]
+        doubles = self._relocalizer.searcher.neighbourhoods.doubles(own.pose, own.scene_distance)
+        for pose in [*doubles, *(twin.pose for twin in [flipped(own)] if twin)]:
+            grow(index, own, pose)
+        return sorted(places, key=lambda place: -sum(place.support()))
+
+    def _judged(self, frame: Frame, refusal: Refusal, prior: Prior | None) -> Fix | None:
+        """By the same odds as a single frame."""
+
+        def favour(place: Place) -> float:
+            return prior.favour(place.newest.hypothesis) if prior else 0.0
+
+        leader, *rivals = self._places
+        own = leader.newest.hypothesis
+        # A frame that adds nothing has no fix of its own: that would be odometry in disguise.
+        if leader.newest.gain <= 0 or len(own.inliers) < MIN_POINTS:
+            return None
+        nats = scoring.FREE_NATS + 3 * math.log(len(leader.nats))
+        chance = nats, nats
+        alternatives = [
+            Alternative(Reason.WEAK, "unknown_place", leader.support(), chance),
+            Alternative(
+                Reason.BUNCHED, "moved", chance, chance, -favour(leader), cover=_cover(leader)
+            ),
+        ]
+        alternatives += [
+            Alternative(Reason.MIRRORED, "mirrored", leader.support(), scoring.support(mirrored))
+            for part in self._parts
+            if (mirrored := part.evidence.mirrored)
+        ]
+        for rival in rivals:
+            gains = leader.nats - rival.nats
+            ours, theirs = (
+                leader.support(np.maximum(gains, 0)),
+                rival.support(np.maximum(-gains, 0)),
+            )
+            harm = scoring._harm(own, rival.newest.hypothesis)
+            alternatives.append(
+                Alternative(
+                    Reason.AMBIGUOUS, "", ours, theirs, favour(rival) - favour(leader), harm
+                )
+            )
+        if scoring.judge(alternatives).reason:
+            return None
+        map_ = self._relocalizer.searcher.map_
+        local = leader.newest.covariance + np.tensordot(
+            covariance.weights()[2:], covariance.sources_of_error(map_, own)[2:], 1
+        )
+        evidence = evidence_of(own, max(frame.camera.size), refusal.evidence)
+        fix = fix_of(map_, own, local, "window", evidence, self._relocalizer.max_sigma)
+        return replace(fix, unaided=False) if isinstance(fix, Fix) else None
+
+
+def _part(frame: Frame, reading: Reading | None, evidence: Evidence) -> Part:
+    return Part(frame.stamp, frame.camera_name, frame.base_from_camera, reading, evidence)
+
+
+def _are_tied(old: Part, new: Part) -> bool:
+    if old.odometry and new.odometry:
+        return abs(new.stamp - old.stamp) <= SPAN
+    return abs(new.stamp - old.stamp) <= INSTANT and old.camera != new.camera
+
+
+def _cover(place: Place) -> float:
+    """The share of a view that one object would have to fill, to hold all the inliers."""
+    shares = []
+    for fit in place.fits:
+        own, points = fit.hypothesis, place.points[place.nats > 0]
+        if fit.gain > 0:
+            local, rays = own.pose.apply_inverse(points), own.matches.seen.rays
+            if np.mean(local[:, 2] <= 0) > 0.1:
+                return 1.0  # they lie all round the robot
+            ahead = local[local[:, 2] > 0]
+            seen = np.clip(ahead[:, :2] / ahead[:, 2:], rays.min(axis=0), rays.max(axis=0))
+            ours, view = (cv2.contourArea(scoring.outline_of(each)) for each in (seen, rays))
+            shares.append(ours / max(view, 1e-9))
+    return float(np.clip(max(shares), 1e-3, 1))
