@@ -166,6 +166,11 @@ def test_a_reset_of_odometry_is_bridged():
     assert_close(result.beliefs[-1].map_from_odom @ odometry(6.95), circling(6.95), 0.05, 1)
 
 
+def test_any_other_leap_of_odometry_is_silence_until_a_fix():
+    result = run(7, circling, lambda t: on_floor(2 * (t >= 4), 0, 0) @ circling(t), blind(circling, 3, 5))
+    assert result.worst < 0.3 and result.during(4, 5) == {"lost"} and all(result.beliefs[5 * HZ :])
+
+
 def test_learning_steady_errors_makes_coasting_last_longer_and_end_in_time():
     def odometry(t):
         return circling(1.05 * t)

@@ -190,11 +190,11 @@ class Pipeline:
         self._last_odometry, estimator = stamp, navigator.estimator
         if abs(stamp - self._inputs.now()) > ODOMETRY_TIMEOUT:
             return
-        resets = estimator.odometer.resets
+        leaps = estimator.odometer.leaps
         estimator.sense(stamp, odom_from_base)
         if belief := estimator.published(stamp, odom_from_base, step=False):
             self._outputs.odometry(belief)
-            if estimator.odometer.resets > resets:  # the old map -> odom is now far out
+            if estimator.odometer.leaps > leaps:  # the old map -> odom is now far out
                 self._outputs.broadcast(self._inputs.now(), belief)
 
     def _filtered(self, message: Any) -> None:

@@ -18,7 +18,7 @@ def slow_service(node: Node, name: str, work: Callable[[], str]) -> None:
     """`work` runs on a thread, one call at a time. The reply is its message, or its VlocError's."""
 
     async def answer(_request: Any, response: Any) -> Any:
-        done = Future(executor=node.executor)
+        done: Future = Future(executor=node.executor)
 
         def run() -> None:
             try:

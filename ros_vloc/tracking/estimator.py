@@ -77,10 +77,10 @@ class Estimator:
         """Take a sample of odometry, in or out of order."""
         if odom_from_base is None:
             return None
-        resets = self.odometer.resets
+        leaps = self.odometer.leaps
         reading = self.odometer.read(stamp, odom_from_base)
-        if self.odometer.resets > resets:
-            self.events.append(Event("odometry leapt, as at a reset; that step is left out"))
+        if self.odometer.leaps > leaps:
+            self.events.append(Event("odometry leapt, as when it is reset; that step is not believed"))
         if self._witness:
             self._witness.keep_up()
         return reading
@@ -287,7 +287,7 @@ class Estimator:
         else:
             # Inertia is a poor witness: where there is another camera, a surprise waits for it.
             fits = self._trail.leads_to(measured, self.pace.step)
-            strictly = bool(self._others(self._seen, measured))
+            strictly = self._trail.has_speed and bool(self._others(self._seen, measured))
         return fits and (not strictly or is_close(measured, self._predicted(measured)))
 
     def _outvotes_the_others(self, measured: Measurement) -> bool:

@@ -20,6 +20,8 @@ STRIDE = SECOND // 10
 DEADBAND = np.array([0.01, math.radians(0.3)])
 #: A step that departs from the one before by more than this slack and acceleration is no motion.
 SLACK, TOP_ACCELERATION = np.array([0.05, math.radians(3)]), np.array([5.0, 6.0])
+#: Within these seconds, a leap to odometry's origin is a reset, and no drive back to the start.
+SUDDEN = 0.6
 
 
 def sizes(step: np.ndarray) -> np.ndarray:
@@ -40,7 +42,7 @@ class Reading:
     path_from_base: Pose
     #: Running totals of metres, radians and seconds in motion.
     travel: np.ndarray = field(default_factory=lambda: np.zeros(3))
-    #: Running totals of the metres and radians by which the steps across resets may be wrong.
+    #: Running totals of the metres and radians by which the leaps may be wrong.
     guesswork: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
     def continued(self, stamp: int, odom_from_base: Pose) -> Reading:
@@ -50,8 +52,8 @@ class Reading:
 
 class Odometer:
     def __init__(self) -> None:
-        #: How often the source has started afresh.
-        self.resets = 0
+        #: How many steps have been no motion that a robot could make.
+        self.leaps = 0
         self._readings: list[Reading] = []
         self._stamps: list[int] = []
         self._path_from_odom = Pose()
@@ -108,14 +110,15 @@ class Odometer:
         share = (stamp - last.stamp) / (last.stamp - before.stamp)
         expected = motion(before.path_from_base, last.path_from_base) * share
         surprise = sizes(motion(last.path_from_base, pose) - expected)
-        # Stamps jitter, so a step may be twice as long as expected, or nothing.
-        steady, possible = SLACK + sizes(expected), TOP_ACCELERATION * seconds**2
-        at_origin = np.all(sizes(Pose().step_to(odom_from_base)) <= sizes(expected) + 1e-3)
-        if np.all(surprise <= steady + possible) and not (
-            at_origin and np.any(surprise > 2 * steady)
-        ):
+        # Stamps jitter and wheels reverse, so a step may differ from the last by twice its length.
+        steady, possible = SLACK + 2 * sizes(expected), TOP_ACCELERATION * seconds**2
+        at_origin = np.all(sizes(Pose().step_to(odom_from_base)) <= sizes(expected) + DEADBAND)
+        at_origin &= seconds < SUDDEN
+        if np.all(surprise <= steady + possible * (not at_origin)):
             return reading
-        self.resets += 1
+        self.leaps += 1
+        if not at_origin:  # it may have been a reset or a jolt, and only a fix can tell
+            return replace(reading, guesswork=last.guesswork + surprise)
         pose = last.path_from_base @ Pose().moved(expected)
         self._path_from_odom = pose @ odom_from_base.inverse()
         doubt = sizes(expected) / 4 + possible / 8

@@ -31,6 +31,10 @@ class Trail:
     def last(self) -> Measurement:
         return self._recent[-1]
 
+    @property
+    def has_speed(self) -> bool:
+        return self._recent[0].stamp < self.last.stamp
+
     def branch(self) -> Trail:
         """A copy, for fixes that are not yet believed."""
         branch = Trail(self._arrived)
@@ -50,7 +54,7 @@ class Trail:
         last, before = self.last, self._before(SPEED_SPAN)
         seconds, changing = (x / SECOND for x in (stamp - last.stamp, unseen))
         changing = min(abs(seconds), changing)
-        if before.stamp == last.stamp:
+        if not self.has_speed:
             velocity, sigmas = np.zeros(6), UNKNOWN_SPEED * changing
         else:
             velocity = before.map_from_base.step_to(last.map_from_base)
