@@ -167,7 +167,9 @@ def test_a_reset_of_odometry_is_bridged():
 
 
 def test_any_other_leap_of_odometry_is_silence_until_a_fix():
-    result = run(7, circling, lambda t: on_floor(2 * (t >= 4), 0, 0) @ circling(t), blind(circling, 3, 5))
+    result = run(
+        7, circling, lambda t: on_floor(2 * (t >= 4), 0, 0) @ circling(t), blind(circling, 3, 5)
+    )
     assert result.worst < 0.3 and result.during(4, 5) == {"lost"} and all(result.beliefs[5 * HZ :])
 
 

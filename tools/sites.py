@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import zlib
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.features.types import Features
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.jobs.localizer import Localizer
@@ -26,6 +29,7 @@ MOUNTS = {
 }
 #: Routes have a pose for each tick.
 TICK = SECOND // 10
+REMEMBERED = 1200
 BAY, BAYS = 1.2, 14
 
 
@@ -71,24 +75,30 @@ def _picture(site: Site, pose: tuple[float, ...], tick: int, slid: float) -> np.
 
 
 @cache
-def _remembering(features: str) -> object:
-    """The real method, which is spared extracting from a picture that it has seen before."""
+def remembering(features: str) -> Method:
+    """The real method, whose networks are spared what they have lately been shown."""
     method, known = method_of(features), {}
 
-    def extract(picture: np.ndarray) -> object:
-        key = picture.shape, zlib.crc32(picture.tobytes()), int(picture.sum())
-        if key not in known:
-            if len(known) >= 1200:
-                del known[next(iter(known))]
-            known[key] = method.extract(picture)
+    def recalled(work: Callable[[], Any], *arrays: np.ndarray) -> Any:
+        key = tuple((array.shape, hashlib.md5(array.tobytes()).digest()) for array in arrays)
+        known[key] = known.pop(key) if key in known else work()
+        if len(known) > REMEMBERED:
+            del known[next(iter(known))]
         return known[key]
 
-    return replace(method, extract=extract)
+    def extract(picture: np.ndarray) -> Features:
+        return recalled(lambda: method.extract(picture), picture)
+
+    def match(first: Features, second: Features) -> np.ndarray:
+        arrays = first.pixels, first.descriptors[:4], second.pixels, second.descriptors[:4]
+        return recalled(lambda: method.match(first, second), *arrays)
+
+    return replace(method, extract=extract, match=method.match and match)
 
 
 @cache
 def localizer_at(site: Site, folder: Path, features: str) -> Localizer:
-    return Localizer(Map(site.map_in(folder, features)), _remembering(features))
+    return Localizer(Map(site.map_in(folder, features)), remembering(features))
 
 
 def _views(bases: Sequence[Pose], *cameras: str) -> list[Pose]:

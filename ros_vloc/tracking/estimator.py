@@ -80,15 +80,17 @@ class Estimator:
         leaps = self.odometer.leaps
         reading = self.odometer.read(stamp, odom_from_base)
         if self.odometer.leaps > leaps:
-            self.events.append(Event("odometry leapt, as when it is reset; that step is not believed"))
+            self.events.append(
+                Event("odometry leapt, as when it is reset; that step is not believed")
+            )
         if self._witness:
             self._witness.keep_up()
         return reading
 
     def expected(
         self, camera: str, stamp: int, reading: Reading | None
-    ) -> tuple[Pose, np.ndarray] | None:
-        """Where a frame should find the base, and the covariance of that."""
+    ) -> tuple[Pose, np.ndarray, np.ndarray] | None:
+        """Where a frame should find the base, the covariance of that, and the limits there."""
         if self._witness and reading:
             self._witness.advance(reading)
         dispute = self._disputes.get(camera)
@@ -105,7 +107,7 @@ class Estimator:
             pose, covariance = trail.extrapolated(stamp, MOST_FRESH)
         else:
             return None
-        return pose, covariance + isotropic(PRIOR_SLACK * trail.last.limits)
+        return pose, covariance + isotropic(PRIOR_SLACK * trail.last.limits), trail.last.limits
 
     def offer(self, measured: Measurement, on_the_floor: bool = True) -> Reason | None:
         """Take a fix, or say why not."""
@@ -134,6 +136,7 @@ class Estimator:
         if self._witness and measured.odometry:
             self._witness.advance(measured.odometry)
         if self._trail and self._fits(measured):
+            self._disputes.clear()
             self._trail.add(measured)
             self._reckon_from(measured)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +10,7 @@ from dataclasses import replace
 
 from ros_vloc.expect import expect
 from ros_vloc.geometry.frame import SECOND, Frame
-from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.pose import Pose, largest_sigmas
 from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
 from ros_vloc.relocalization.scoring import Prior, by_chance
 from ros_vloc.settings import LocalizationSettings
@@ -120,7 +121,13 @@ class Navigator:
                 pose = self._hint @ frame.base_from_camera
                 return Prior.within(pose, HINT_METRES, HINT_DEGREES, HINT_NATS)
         expected = self.estimator.expected(frame.camera_name, frame.stamp, reading)
-        return expected and Prior(*rig.mounted(*expected, frame.base_from_camera))
+        if expected is None:
+            return None
+        pose, covariance, limits = expected
+        # The wider a prior is spread, the less it says for any one place.
+        spread = max(1.0, largest_sigmas(covariance)[0] / limits[0])
+        nats = max(0.0, Prior.nats - 6 * math.log(spread))
+        return Prior(*rig.mounted(pose, covariance, frame.base_from_camera), nats)
 
     def _weighed(self, frame: Frame, reading: Reading | None, result: Result) -> Result:
         """What a camera saw, held against everything else that is known."""

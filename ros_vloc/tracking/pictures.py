@@ -7,7 +7,7 @@ import numpy as np
 
 from ros_vloc.features.views import picture_of
 from ros_vloc.geometry.frame import SECOND, Frame
-from ros_vloc.relocalization.result import Fix, Refusal, Result
+from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
 from ros_vloc.tracking.odometry import Reading
 
 #: A live picture changes in most pixels from frame to frame, by noise if by nothing else.
@@ -70,8 +70,8 @@ class Pictures:
 
     def _is_unchanged(self, frame: Frame, reading: Reading | None) -> bool:
         assert self._refused
-        _, thumbnail, then = self._refused
-        if then and reading and _has_moved(then, reading):
+        refusal, thumbnail, then = self._refused
+        if refusal.reason is Reason.UNCONFIRMED and then and reading and _has_moved(then, reading):
             return False
         return bool(cv2.absdiff(thumbnail, _thumbnail(frame)).max() < SAME_LEVELS)
 
