@@ -22,9 +22,10 @@ MIN_PAIR_MATCHES = 15
 RANSAC_PIXELS = 2.0
 AMPLE_MATCHES = 150
 
-GUIDED_RATIO = 0.85
-#: A match may be this much less alike than the keypoint's best off the line.
-CONTENDER_MARGIN = 0.1
+#: Along a line few keypoints compete, so a match may be less alike, and less clearly the best.
+GUIDED_LENIENCE, GUIDED_RATIO = 0.1, 0.95
+#: A match may be this much less alike than the keypoint's best off the line; or be this alike.
+CONTENDER_MARGIN, BEYOND_DOUBT = 0.1, 0.85
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,10 @@ def match_guided(
         lines.astype(np.float32), np.ascontiguousarray(scaled.T / pixels, np.float32), one, other
     )
     best, runner_up = scores.T
-    found = (partners >= 0) & (best >= least) & (1 - best < GUIDED_RATIO**2 * (1 - runner_up))
+    found = (partners >= 0) & (best >= least - GUIDED_LENIENCE)
+    found &= 1 - best < GUIDED_RATIO**2 * (1 - runner_up)
     # A keypoint whose double lies off the line is probably not the one that lies on it.
-    doubtful = np.flatnonzero(found & (best < 1 - 1.5 * CONTENDER_MARGIN))
+    doubtful = np.flatnonzero(found & (best < BEYOND_DOUBT))
     contenders = (one[doubtful] @ other.T).max(axis=1, initial=-1)
     found[doubtful] = best[doubtful] >= contenders - CONTENDER_MARGIN
     matches = np.c_[np.flatnonzero(found), partners[found]]

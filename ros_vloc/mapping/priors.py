@@ -108,6 +108,7 @@ class Places(Prior):
 
     def __init__(self, scene: Scene, distance: float) -> None:
         super().__init__(scene, distance, JITTER[None])
+        self.sigmas = self.sigmas / 10  # good poses must not stray before they prove good
         self.others = np.zeros((scene.lens_count, 6))
         self.free = np.r_[~scene.anchored, np.zeros(scene.lens_count, bool)]
         self._learned = [np.flatnonzero(~scene.anchored)]

@@ -146,7 +146,8 @@ def _settle_poses(
         return fitted, odometry, moved_covariances(covariances(state, odometry), turn)
 
     places = Places(scene, distance)
-    state = work.adjust(_in_given_frame(state, odometry), places)
+    tracks = state.tracks.carried(scene, state.poses, scene.given)
+    state = work.adjust(Adjusted(scene.given, tracks, ROUGH_PIXELS / 6), places)
     state = work.adjust(work.match_again(state, places, couples, FINE_PIXELS), places)
     spread = covariances(state, places)
     spread[~scene.anchored] += drift.left_in()[~scene.anchored]

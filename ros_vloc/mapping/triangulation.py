@@ -18,7 +18,7 @@ from ros_vloc.parallel import in_parallel
 HYPOTHESES = 3
 ROUNDS = 5
 #: A landmark's largest sigma, for one pixel of noise, as a share of its distance.
-MAX_RELATIVE_SIGMA = 0.25
+MAX_RELATIVE_SIGMA = 0.5
 
 
 def triangulate(scene: Scene, poses: Poses, pairs: Sequence[Pair], pixels: float) -> Tracks:
