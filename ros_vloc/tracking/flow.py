@@ -31,6 +31,9 @@ MAX_AGE = SECOND
 ROUND_TRIP_PIXELS = 1.0
 #: Near misses are followed on. If only inliers were, the track would come to bear out its own error.
 FOLLOWED_SIGMAS = 6.0
+#: Specks of up to this many pixels may be fixed in the picture, as a projector's dots are. What lies
+#: under the points, without them, must keep this correlation with what did at the start.
+SPECK_PIXELS, SAME_GROUND = 5, 0.65
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Track:
     pose: Pose
     matches: Matches
     pixels: np.ndarray
+    #: What lay under each when it was found.
+    ground: np.ndarray
     #: When descriptors last confirmed them, and how many there were then.
     confirmed: int
     confirmed_count: int
@@ -55,10 +60,9 @@ class Track:
         order = np.argsort(cells, kind="stable")
         places = np.arange(len(order)) - np.searchsorted(cells[order], cells[order])
         kept = order[np.argsort(places, kind="stable")[:MAX_POINTS]]
-        pose = fix.map_from_camera
-        return Track(
-            frame, _picture(frame), pose, inliers[kept], pixels[kept], frame.stamp, len(kept)
-        )
+        pose, picture, pixels = fix.map_from_camera, _picture(frame), pixels[kept]
+        ground = _ground(picture, pixels * picture.shape[1] / frame.camera.width)
+        return Track(frame, picture, pose, inliers[kept], pixels, ground, frame.stamp, len(kept))
 
     def continues_into(self, frame: Frame) -> bool:
         recent = (
@@ -107,6 +111,9 @@ def follow(
     # Flow that breaks up into several motions is not to be trusted, whichever is the largest.
     if best is None or len(best.inliers) < max(MIN_SUPPORT, 0.6 * len(arrived)):
         return None
+    then, now = track.ground[found], _ground(picture, moved[found])
+    if _correlation(then[best.is_inlier], now[best.is_inlier]) < SAME_GROUND:
+        return None
     evidence = evidence_of(best, side, Evidence(np.array(best.keyframes), hypotheses=(best,)))
     fix = fix_of(
         map_, best, covariance.local(map_, best), "tracked", evidence, relocalizer.max_sigma
@@ -121,6 +128,7 @@ def follow(
         pose=best.pose,
         matches=kept,
         pixels=kept.positions * side,
+        ground=then[best.errors < FOLLOWED_SIGMAS],
     )
     return followed, replace(fix, unaided=False)
 
@@ -129,6 +137,18 @@ def _picture(frame: Frame) -> np.ndarray:
     scale = min(1.0, (FLOW_PIXELS / frame.image.size) ** 0.5)
     width, height = (max(1, round(side * scale)) for side in frame.camera.size)
     return picture_of(frame, (width, height))
+
+
+def _ground(picture: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The local contrast at each point, once bright specks are taken out."""
+    plain = cv2.morphologyEx(picture, cv2.MORPH_OPEN, np.ones((SPECK_PIXELS,) * 2, np.uint8))
+    near, wide = (cv2.blur(plain, (size, size)) for size in (SPECK_PIXELS, 3 * SPECK_PIXELS))
+    x, y = np.clip(points.round(), 0, np.subtract(picture.shape[::-1], 1)).astype(int).T
+    return np.asarray(near[y, x].astype(float) - wide[y, x])
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
 
 
 def _flow(

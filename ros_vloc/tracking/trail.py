@@ -65,7 +65,10 @@ class Trail:
         return last.map_from_base.moved(velocity * ahead), last.covariance + isotropic(sigmas)
 
     def leads_to(self, measured: Measurement, unseen: int) -> bool:
-        return measured.agrees_with(*self.extrapolated(measured.stamp, unseen))
+        pose, covariance = self.extrapolated(measured.stamp, unseen)
+        if self.last.followed and not measured.followed and measured.share_off(pose) < 1:
+            return True  # a fresh look puts right what flow has let drift
+        return measured.agrees_with(pose, covariance)
 
     def slip(self) -> np.ndarray:
         """The metres and radians a second by which odometry's motion has lately differed from this."""
