@@ -21,7 +21,9 @@ def draw_matches(image: np.ndarray, result: Result) -> np.ndarray:
     """BGR. A fix's matches are green where they fit it closely, else yellow; a refusal's are crosses."""
     picture, evidence = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR), shown_evidence(result)
     radius = max(2, max(image.shape) // 200)
-    for (x, y), error in zip(evidence.pixels, evidence.errors, strict=True):
+    # One to each small square, or they would hide the very things that they are on.
+    _, drawn = np.unique(evidence.pixels // (7 * radius), axis=0, return_index=True)
+    for (x, y), error in zip(evidence.pixels[drawn], evidence.errors[drawn], strict=True):
         centre = round(x), round(y)
         if isinstance(result, Fix):
             colour = (90, 230, 40) if error <= CLOSE_SIGMAS else (0, 215, 255)
