@@ -9,18 +9,20 @@ const STAGES = {
 function drawMatches() {
   const { run, index } = shown, canvas = byId("matches"), pen = penOf(canvas), grade = run.grades[index];
   const matches = run.matches.subarray(run.matchEnds[index - 1] ?? 0, run.matchEnds[index]);
-  const crossed = { [REFUSED]: [REJECTED, "tried and rejected"], [WRONG]: [GRADES[WRONG][0], "led to the wrong pose"] }[grade];
+  const crossed = { [REFUSED]: [REJECTED, "of a pose that was rejected"], [WRONG]: [GRADES[WRONG][0], "led to the wrong pose"] }[grade];
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
+  // Smaller where there are many, so that the picture shows through.
+  const size = clamp(Math.sqrt(width * height / matches.length) / 12, 0.5, 1);
   let loose = 0;
   for (let i = 0; i < matches.length; i += 3) {
     const point = [matches[i] * width / 255, matches[i + 1] * height / 255];
     loose += matches[i + 2];
     if (crossed) {
-      cross(pen, point, 3.5, "#000", 3.5);
-      cross(pen, point, 3, crossed[0], 2);
+      cross(pen, point, 3.5 * size, "#000", 3.5 * size);
+      cross(pen, point, 3 * size, crossed[0], 2 * size);
     } else {
-      disc(pen, point, 3.2, "#000");
-      disc(pen, point, 2.4, matches[i + 2] ? LOOSE : CLOSE);
+      disc(pen, point, 3.2 * size, "#000");
+      disc(pen, point, 2.4 * size, matches[i + 2] ? LOOSE : CLOSE);
     }
   }
   const drawn = matches.length / 3, total = run.inliers[index];
