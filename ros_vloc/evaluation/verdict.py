@@ -138,7 +138,7 @@ def _reason_to_blame(check: Check, run: Figures) -> Reason | None:
     rough = check.key == "max_median_error" or (
         check.key == "min_recall" and run["coverage"] - check.value > 1 - run["coverage"]
     )
-    commonest: list[tuple[str, int]] = Counter(run["refusals"]).most_common(1)
+    commonest = Counter[str](run["refusals"]).most_common(1)
     return Reason[commonest[0][0].upper()] if commonest and not rough else None
 
 
