@@ -25,8 +25,8 @@ FRAMES = 5
 #: Each case's part, every how many of its frames are taken, and the changes that make it hard.
 CASES: dict[str, tuple[str, int, Sequence[trials.Change]]] = {
     "lounge-far": ("query", 1, ()),
-    "desk": ("video", 5, (trials.blurred(25), trials.covered(0.6))),
-    "husky": ("query", 1, (trials.blurred(21), trials.covered(0.5))),
+    "desk": ("video", 5, (trials.blurred(31), trials.covered(0.75))),
+    "husky": ("query", 1, (trials.blurred(25), trials.covered(0.7))),
 }
 
 

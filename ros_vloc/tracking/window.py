@@ -23,6 +23,8 @@ from ros_vloc.tracking.rig import Part, Place
 
 #: The most frames in the window, places that are solved for each, and places that are looked at again.
 PARTS, PLACES, LOOKED_AT = 8, 6, 2
+#: A pose adds no place if one already explains this share of its inliers.
+SAME_SHARE = 0.5
 #: Frames are tied for this long by odometry, and for this long with none.
 SPAN, INSTANT = 30 * SECOND, SECOND // 20
 #: These speak against a pose, and more frames of the same would not answer them.
@@ -95,7 +97,7 @@ class Window:
         for index, own in seeds:
             known = (place.fits[index].hypothesis for place in places)
             if len(places) < PLACES and not any(
-                np.mean(other.is_inlier[own.is_inlier]) > 0.7 for other in known
+                other.is_inlier[own.is_inlier].mean() > SAME_SHARE for other in known
             ):
                 grow(index, own, own.pose)
         index, own = seeds[0]
