@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import cv2
 import numpy as np
+from scipy.ndimage import map_coordinates
 
 from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.geometry.camera import dehomogenise, homogeneous
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from tools import scenes
@@ -17,12 +20,24 @@ from tools.render import Panel, Renderer
 Change = Callable[[Frame, np.random.Generator], Frame]
 
 
+def between(
+    make: Callable[[float], Change], low: float, high: float, either_way: bool = False
+) -> Change:
+    """Of a severity drawn afresh for each frame, so that no constant can be tuned to it."""
+
+    def change(frame: Frame, rng: np.random.Generator) -> Frame:
+        return make(rng.uniform(low, high) * (rng.choice((-1, 1)) if either_way else 1))(frame, rng)
+
+    return change
+
+
 def with_image(frame: Frame, image: np.ndarray) -> Frame:
     return replace(frame, image=np.clip(np.rint(image), 0, 255).astype(np.uint8))
 
 
-def blurred(length: int) -> Change:
-    """Motion blur over so many pixels, in a random direction."""
+def blurred(pixels: float) -> Change:
+    """Motion blur, in a random direction."""
+    length = round(pixels / 2) * 2 + 1
 
     def change(frame: Frame, rng: np.random.Generator) -> Frame:
         line = np.zeros((length, length), np.float32)
@@ -62,12 +77,12 @@ def corner_only(frame: Frame, rng: np.random.Generator) -> Frame:
     return with_image(frame, image)
 
 
-def part_moved(side: int) -> Change:
-    """The middle third of the picture, shifted left (-1) or right (1) as a large object would be."""
+def part_moved(share: float) -> Change:
+    """The middle third of the picture, shifted by a share of its width as a large object would be."""
 
     def change(frame: Frame, _: np.random.Generator) -> Frame:
         height, width = frame.image.shape
-        rows, shift = slice(height // 6, 5 * height // 6), side * (width // 4)
+        rows, shift = slice(height // 6, 5 * height // 6), int(share * (width - 4))
         left, right, image = width // 4, 3 * width // 4, frame.image.copy()
         image[rows, left:right] = 90
         image[rows, left + shift : right + shift] = frame.image[rows, left:right]
@@ -76,11 +91,62 @@ def part_moved(side: int) -> Change:
     return change
 
 
-def miscalibrated(factor: float) -> Change:
-    return lambda frame, _: replace(
-        frame,
-        camera=replace(frame.camera, fx=frame.camera.fx * factor, fy=frame.camera.fy * factor),
-    )
+def screen(views: Sequence[Frame], share: float) -> Change:
+    """A screen over a share of the picture shows another mapped view: whole, or a part at life size."""
+
+    def change(frame: Frame, rng: np.random.Generator) -> Frame:
+        shown = cv2.resize(views[rng.integers(len(views))].image, frame.camera.size)
+        width, height = (round(side * share**0.5) for side in frame.camera.size)
+        x, y = (np.subtract(frame.camera.size, (width, height)) * rng.uniform(0.3, 0.7, 2)).astype(
+            int
+        )
+        window, image = np.s_[y : y + height, x : x + width], frame.image.copy()
+        whole = cv2.resize(shown, (width, height), interpolation=cv2.INTER_AREA)
+        image[window] = whole if rng.random() < 0.4 else shown[window]
+        return with_image(frame, image)
+
+    return change
+
+
+def miscalibrated(share: float) -> Change:
+    def change(frame: Frame, _: np.random.Generator) -> Frame:
+        c = frame.camera
+        return replace(frame, camera=replace(c, fx=c.fx * (1 + share), fy=c.fy * (1 + share)))
+
+    return change
+
+
+def off_centre(share: float) -> Change:
+    """The calibration's principal point is off by a share of the picture, in a random direction."""
+
+    def change(frame: Frame, rng: np.random.Generator) -> Frame:
+        c, angle = frame.camera, rng.uniform(0, 2 * np.pi)
+        cx, cy = c.cx + share * c.width * np.cos(angle), c.cy + share * c.height * np.sin(angle)
+        return replace(frame, camera=replace(c, cx=cx, cy=cy))
+
+    return change
+
+
+def rolling_shutter(degrees: float) -> Change:
+    """The camera turns about a random axis while its rows are read. The truth is the middle row's."""
+
+    def change(frame: Frame, rng: np.random.Generator) -> Frame:
+        c, axis = frame.camera, rng.normal(0, 1, 3)
+        pixels = np.stack(
+            np.meshgrid(*(np.linspace(0, side - 1, 33) for side in c.size)), 2
+        ).reshape(-1, 2)
+        turns = np.outer(
+            pixels[:, 1] / c.height - 0.5, np.radians(degrees) * axis / np.linalg.norm(axis)
+        )
+        bearings = homogeneous(np.nan_to_num(c.rays(pixels)))
+        coarse = c.pixels(dehomogenise(bearings + np.cross(turns, bearings))).reshape(33, 33, 2)
+        grid = np.meshgrid(*(np.linspace(0, 32, side) for side in c.size))
+        lookup = [
+            map_coordinates(coarse[..., i], grid[::-1], order=1).astype(np.float32) for i in (0, 1)
+        ]
+        return with_image(frame, cv2.remap(frame.image, *lookup, cv2.INTER_LINEAR))
+
+    return change
 
 
 def rolled(quarters: int) -> Change:
@@ -141,6 +207,10 @@ def mirrored(axis: int) -> Change:
     )
 
 
+def unmapped(frame: Frame, _: np.random.Generator) -> Frame:
+    return replace(frame, map_from_camera=None)
+
+
 def blank(frame: Frame, rng: np.random.Generator) -> Frame:
     return replace(
         with_image(frame, rng.normal(rng.uniform(0, 8), rng.uniform(0, 3), frame.image.shape)),
@@ -153,32 +223,37 @@ def noise(frame: Frame, rng: np.random.Generator) -> Frame:
     return replace(with_image(frame, 128 + 60 * grain / grain.std()), map_from_camera=None)
 
 
-def applied(change: Change, frames: list[Frame], seed: int = 0) -> Iterator[Frame]:
+def applied(change: Change, frames: Iterable[Frame], seed: int = 0) -> Iterator[Frame]:
     rng = np.random.default_rng(seed)
     return (change(frame, rng) for frame in frames)
 
 
-#: Each with the share of the clean recall that it must keep.
-DEGRADATIONS: dict[str, tuple[Change, float]] = {
-    "motion blur, 9 px": (blurred(9), 0.7),
-    "motion blur, 25 px": (blurred(25), 0),
-    "darkness, gain 0.2": (exposed(0.2), 0.7),
-    "darkness, gain 0.04": (exposed(0.04), 0),
-    "overexposure, gain 2.5": (exposed(2.5), 0.7),
-    "overexposure, gain 8": (exposed(8), 0),
-    "half the lens covered": (covered(0.5), 0.7),
-    "80% of the lens covered": (covered(0.8), 0),
-    "only a corner, 1/16 of the image": (corner_only, 0),
-    "focal length 20% long": (miscalibrated(1.2), 0),
-    "focal length 20% short": (miscalibrated(0.8), 0),
-    "camera on its side": (rolled(1), 0.7),
-    "camera upside down": (rolled(2), 0.7),
-    "a lens a fifth narrower": (narrowed(0.8), 0.7),
-    "half the resolution": (rescaled(0.5), 0.7),
-    "twice the resolution": (rescaled(2), 0.7),
-    "a third of the image moved left": (part_moved(-1), 0),
-    "a third of the image moved right": (part_moved(1), 0),
-}
+def degradations(mapped: Sequence[Frame]) -> dict[str, tuple[Change, float]]:
+    """Each with the share of the clean recall that it must keep: 0 only where refusing is right."""
+    return {
+        "motion blur, 5 to 13 px": (between(blurred, 5, 13), 0.7),
+        "motion blur, 17 to 31 px": (between(blurred, 17, 31), 0.2),
+        "darkness, gain 0.1 to 0.3": (between(exposed, 0.1, 0.3), 0.7),
+        "darkness, gain 0.03 to 0.06": (between(exposed, 0.03, 0.06), 0.4),
+        "overexposure, gain 1.5 to 3": (between(exposed, 1.5, 3), 0.7),
+        "overexposure, gain 4 to 9": (between(exposed, 4, 9), 0.1),
+        "30 to 55% of the lens covered": (between(covered, 0.3, 0.55), 0.7),
+        "65 to 85% of the lens covered": (between(covered, 0.65, 0.85), 0.1),
+        "only a corner, 1/16 of the image": (corner_only, 0),
+        "focal length 8 to 35% off": (between(miscalibrated, 0.08, 0.35, either_way=True), 0),
+        "principal point 3 to 15% off": (between(off_centre, 0.03, 0.15), 0),
+        "rolling shutter, turning 1 to 5°": (between(rolling_shutter, 1, 5), 0.7),
+        "camera on its side": (rolled(1), 0.7),
+        "camera upside down": (rolled(2), 0.7),
+        "a lens a fifth narrower": (narrowed(0.8), 0.7),
+        "half the resolution": (rescaled(0.5), 0.7),
+        "twice the resolution": (rescaled(2), 0.7),
+        "a third of the image moved": (between(part_moved, 0.1, 0.25, either_way=True), 0),
+        "a screen over 10 to 55% shows another view": (
+            between(partial(screen, mapped), 0.1, 0.55),
+            0.1,
+        ),
+    }
 
 
 @dataclass(frozen=True)
@@ -202,22 +277,25 @@ def _stage(before: list[Panel], mapped: list[Pose], after: list[Panel], asked: l
     )
 
 
-def plain_room(queries: int, seed: int = 0) -> Stage:
-    return _stage(scenes.room(seed), laps(90), scenes.room(seed), laps(queries, 0.3))
+def plain_room(queries: int, seed: int = 0, room: int = 0) -> Stage:
+    wander = np.random.default_rng(seed).uniform(0.2, 0.35)
+    return _stage(scenes.room(room), laps(70), scenes.room(room), laps(queries, wander))
 
 
-def moved_cabinet(queries: int) -> Stage:
-    """A cabinet 2 m wide and tall, which fills up to two thirds of the view, stands 0.9 m further on."""
+def moved_cabinet(queries: int, seed: int = 0) -> Stage:
+    """A cabinet 2 m wide and tall, which fills up to two thirds of the view, stands 0.6 to 1.2 m further on."""
     room, cabinet = scenes.room()[:6], scenes.box((2.6, -1.4, 0), (3.2, 0.6, 2), seed=99)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     mapped = [
         scenes.on_floor(x, y, 0.15 * y) for x in (-1.0, 0.5) for y in np.linspace(-1.5, 1.5, 16)
     ]
     asked = [scenes.on_floor(*rng.uniform((-1.2, -1, -0.3), (0.6, 1, 0.3))) for _ in range(queries)]
-    return _stage(room + cabinet, mapped, room + scenes.shifted(cabinet, 0, 0.9), asked)
+    return _stage(
+        room + cabinet, mapped, room + scenes.shifted(cabinet, 0, rng.uniform(0.6, 1.2)), asked
+    )
 
 
-def twin_rooms(queries: int) -> Stage:
+def twin_rooms(queries: int, seed: int = 0) -> Stage:
     """Alike but for one poster each; the second is mapped along another path."""
     panels = scenes.room()
     panels += scenes.shifted(panels, 10, 0)
@@ -230,8 +308,37 @@ def twin_rooms(queries: int) -> Stage:
                 dead_leaves(200, 160, 500 + index),
             )
         )
-    asked = laps(queries // 2, 0.3) + laps(queries // 2, -0.2, shift=10)
+    first, second = np.random.default_rng(seed).uniform(0.1, 0.35, 2)
+    asked = laps(queries // 2, first) + laps(queries // 2, -second, shift=10)
     return _stage(panels, laps(60) + laps(70, 0.15, shift=10), panels, asked)
+
+
+def dim_twin_rooms(queries: int, seed: int = 0) -> Stage:
+    """The same, in the dark and blurred, so that only the learned matcher finds either room."""
+    stage, dark, blur = (
+        twin_rooms(queries, seed),
+        between(exposed, 0.03, 0.1),
+        between(blurred, 13, 27),
+    )
+    return replace(
+        stage,
+        queries=lambda: applied(
+            lambda frame, rng: dark(blur(frame, rng), rng), stage.queries(), seed
+        ),
+    )
+
+
+def off_the_path(queries: int, seed: int = 0) -> Stage:
+    """Mapped along one wall, and seen from 1 to 3 m away from there."""
+    rng, room = np.random.default_rng(seed), scenes.room(2)
+    mapped = [scenes.on_floor(x, -1.9, 1.2 + 0.5 * np.sin(2 * x)) for x in np.linspace(-3, 3, 36)]
+    asked = [
+        scenes.on_floor(
+            rng.choice((-1, 1)) * rng.uniform(1, 2.6), rng.uniform(-0.9, 1.1), rng.uniform(0.6, 2)
+        )
+        for _ in range(queries)
+    ]
+    return _stage(room, mapped, room, asked)
 
 
 def down_the_aisles(count: int, step: float) -> list[Pose]:
@@ -250,8 +357,8 @@ def down_the_aisles(count: int, step: float) -> list[Pose]:
     return poses
 
 
-def ten_aisles(queries: int, step: float = 0.35) -> Stage:
-    rng, panels = np.random.default_rng(0), scenes.aisles(10)
+def ten_aisles(queries: int, seed: int = 0, step: float = 0.5) -> Stage:
+    rng, panels = np.random.default_rng(seed), scenes.aisles(10)
     asked = [
         scenes.on_floor(
             rng.uniform(2, 6),
@@ -263,7 +370,7 @@ def ten_aisles(queries: int, step: float = 0.35) -> Stage:
     return _stage(panels, down_the_aisles(10, step), panels, asked)
 
 
-def far_away(queries: int) -> Stage:
+def far_away(queries: int, seed: int = 0) -> Stage:
     """Nothing but a wall 150 m off, mapped from a 40 m baseline."""
     wall = [
         Panel(
@@ -273,14 +380,20 @@ def far_away(queries: int) -> Stage:
             dead_leaves(1500, 1000, 3),
         )
     ]
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     asked = [scenes.on_floor(*rng.uniform((-5, -15, -0.2), (5, 15, 0.2))) for _ in range(queries)]
     return _stage(wall, [scenes.on_floor(0, y, 0) for y in np.linspace(-20, 20, 15)], wall, asked)
 
 
-MISLEADING_PLACES: dict[str, Callable[[int], Stage]] = {
-    "a 2 m cabinet moved by 0.9 m": moved_cabinet,
-    "two rooms alike but for a poster": twin_rooms,
-    "ten identical aisles": ten_aisles,
-    "every landmark 150 m away": far_away,
+#: Each with its map's name. They take a number of frames and a seed.
+MISLEADING_PLACES: dict[str, tuple[str, Callable[[int, int], Stage]]] = {
+    "a 2 m cabinet moved by 0.6 to 1.2 m": ("cabinet", moved_cabinet),
+    "two rooms alike but for a poster": ("twins", twin_rooms),
+    "those rooms, dim and blurred": ("twins", dim_twin_rooms),
+    "ten identical aisles": ("aisles", ten_aisles),
+}
+PLAIN_PLACES: dict[str, tuple[str, Callable[[int, int], Stage]]] = {
+    "a room": ("room", plain_room),
+    "1 to 3 m off the mapped path": ("wall", off_the_path),
+    "every landmark 150 m away": ("far", far_away),
 }

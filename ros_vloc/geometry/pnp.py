@@ -128,6 +128,13 @@ class Reprojection:
                 break
         return pose, lens
 
+    def covariance(
+        self, pose: Pose, lens: np.ndarray, lens_sigmas: Sequence[float], scale: float
+    ) -> np.ndarray:
+        """Of the pose's step and then the lens, if all errors are independent and of the stated size."""
+        rows = self.linearise(pose, lens, 6 + len(lens_sigmas), scale)[:, :-1]
+        return np.linalg.inv(_damped(rows.T @ rows, lens_sigmas))
+
     def covariances(
         self,
         pose: Pose,
@@ -141,11 +148,9 @@ class Reprojection:
         First as if all errors were independent and of the stated size. Then by how far the pose
         moves when each group of points is left out (a jackknife), which shows errors they share.
         """
-        precisions = _precisions(lens_sigmas)
-        rows = self.linearise(pose, lens, len(precisions), scale)
+        rows = self.linearise(pose, lens, 6 + len(lens_sigmas), scale)
         parts = _group_products(rows, groups.astype(np.int64))
-        information = parts[:, :-1, :-1].sum(axis=0) + np.diag(precisions)
-        information += np.diag(_DAMPING * information.diagonal() + _TINY)
+        information = _damped(parts[:, :-1, :-1].sum(axis=0), lens_sigmas)
         # A group that alone fixes a direction is not quite left out, or the pose would fly off.
         moves = np.linalg.solve(information - 0.9 * parts[:, :-1, :-1], parts[:, :-1, -1:])[
             :, :6, 0
@@ -160,6 +165,11 @@ _DAMPING, _TINY = 1e-10, 1e-30
 def _floats(*arrays: np.ndarray) -> list[np.ndarray]:
     """Of the one type and layout that the kernels are compiled for."""
     return [np.ascontiguousarray(array, np.float64) for array in arrays]
+
+
+def _damped(information: np.ndarray, lens_sigmas: Sequence[float]) -> np.ndarray:
+    added = _precisions(lens_sigmas) + _DAMPING * information.diagonal() + _TINY
+    return np.asarray(information + np.diag(added))
 
 
 def _precisions(lens_sigmas: Sequence[float]) -> np.ndarray:

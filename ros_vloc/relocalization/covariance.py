@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from ros_vloc.geometry.pnp import Reprojection
 from ros_vloc.geometry.pose import covariance_at_offset, largest_sigmas
 from ros_vloc.relocalization.fitted import FITTED, Fitted
 from ros_vloc.relocalization.hypotheses import Hypothesis
@@ -21,20 +20,16 @@ _TURN = np.diag([0.0, 0, 0, 1, 1, 1])
 
 def sources_of_error(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     """The covariance that each source gives, at a weight of 1, in the order of `weights`."""
-    inliers, position = hypothesis.inliers, hypothesis.pose.translation
-    rays = inliers.seen.rays
-    quartiles = np.sort(rays, axis=0)[[len(rays) // 4, len(rays) // 2, 3 * len(rays) // 4]]
-    groups = np.sum(rays[:, None] > quartiles, axis=1) @ (1, 4)
-    independent, shared = Reprojection(inliers.seen, hypothesis.pose).covariances(
-        hypothesis.pose, groups
-    )
-    lever = position - np.sort(inliers.seen.points, axis=0)[len(rays) // 2]
+    return np.array([*hypothesis.covariances(), *_shared_by_all(map_, hypothesis)])
+
+
+def _shared_by_all(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
+    points, position = hypothesis.inliers.seen.points, hypothesis.pose.translation
+    lever = position - np.sort(points, axis=0)[len(points) // 2]
     away = np.linalg.norm(map_.positions[hypothesis.keyframes[:6]] - position, axis=1).min()
     orbit = covariance_at_offset(_TURN, lever)
     return np.array(
         [
-            independent * hypothesis.noise**2,
-            shared,
             _TURN,
             orbit,
             (np.eye(6) - _TURN) * away**2 + orbit * (away / hypothesis.scene_distance) ** 2,
@@ -48,9 +43,14 @@ def weights(fitted: Fitted = FITTED) -> np.ndarray:
     )
 
 
-def local(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
+def local(map_: Map, hypothesis: Hypothesis, fitted: Fitted = FITTED) -> np.ndarray:
     """Of the pose against the landmarks round it."""
-    return np.asarray(np.tensordot(weights(), sources_of_error(map_, hypothesis), 1))
+    return np.asarray(np.tensordot(weights(fitted), sources_of_error(map_, hypothesis), 1))
+
+
+def of_landmarks(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
+    """The part of that which more matches would not shrink."""
+    return np.asarray(np.tensordot(weights()[2:], _shared_by_all(map_, hypothesis), 1))
 
 
 def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:

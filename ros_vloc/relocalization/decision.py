@@ -10,8 +10,9 @@ import numpy as np
 
 from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.relocalization import covariance, scoring
+from ros_vloc.relocalization.fitted import Fitted
 from ros_vloc.relocalization.hypotheses import Hypothesis, flipped, recalibrated
-from ros_vloc.relocalization.matching import Matches
+from ros_vloc.relocalization.polishing import polished
 from ros_vloc.relocalization.result import Reason
 from ros_vloc.relocalization.scoring import Alternative, Prior, Verdict
 from ros_vloc.relocalization.search import Search
@@ -37,7 +38,9 @@ class Decision:
         return largest_sigmas(self.covariance)[0] / self.refined.scene_distance
 
 
-def decide(search: Search, stage: str, priors: Sequence[Prior], map_lens: bool) -> Decision:
+def decide(
+    search: Search, stage: str, priors: Sequence[Prior], map_lens: bool, fitted: Fitted
+) -> Decision:
     """`map_lens` says whether making the map has already borne the calibration out."""
 
     def favour(hypothesis: Hypothesis) -> float:
@@ -46,7 +49,7 @@ def decide(search: Search, stage: str, priors: Sequence[Prior], map_lens: bool) 
     if not search.hypotheses:
         return Decision(stage, Verdict(1, Reason.UNKNOWN_PLACE))
     chance = scoring.unknown_place(search.hypotheses[0], favour(search.hypotheses[0]))
-    if (verdict := scoring.judge([chance])).reason:
+    if (verdict := scoring.judge([chance], fitted)).reason:
         return Decision(stage, verdict, tuple(search.hypotheses), (chance,))
 
     search.challenge()
@@ -55,9 +58,9 @@ def decide(search: Search, stage: str, priors: Sequence[Prior], map_lens: bool) 
     for each, own in guided.items():
         others = [theirs for other, theirs in guided.items() if other is not each]
         favours[each] -= max((scoring.missed(own, theirs) for theirs in others), default=0)
-    leader = max(guided, key=lambda each: scoring.standing(each) + favours[each])
+    leader = max(guided, key=lambda each: scoring.standing(each, fitted) + favours[each])
     rivals = [each for each in search.hypotheses if each is not leader]
-    refined = refitted(leader, guided[leader].matches)
+    refined = polished(leader, guided[leader].matches, search.keyframes_for(leader))
 
     alternatives = [scoring.unknown_place(leader, favour(leader))]
     alternatives += [
@@ -70,17 +73,15 @@ def decide(search: Search, stage: str, priors: Sequence[Prior], map_lens: bool) 
         alternatives.append(scoring.other_place(leader, twin, favour(twin) - favour(leader)))
     if search.mirrored:
         alternatives.append(scoring.mirror(leader, search.mirrored, favour(leader)))
-    if other := recalibrated(leader):
-        alternatives.append(scoring.other_lens(leader, other, map_lens))
-    decision = Decision(stage, scoring.judge(alternatives), (leader, *rivals), (*alternatives,))
-    return with_fit(decision, search.map_, refined)
+    # The lens must not get the credit for what the shutter explains.
+    stated = Hypothesis(refined.pose, leader.matches, refined.lens)
+    if other := recalibrated(stated):
+        alternatives.append(scoring.other_lens(stated, other, map_lens))
+    decision = Decision(
+        stage, scoring.judge(alternatives, fitted), (leader, *rivals), (*alternatives,)
+    )
+    return with_fit(decision, search.map_, refined, fitted)
 
 
-def refitted(leader: Hypothesis, guided: Matches) -> Hypothesis:
-    """Matches that a pose helped to find may refine it, though they never vouch for it."""
-    start = Hypothesis(leader.pose, Matches.joined([guided, leader.inliers]))
-    return start.refined() or start
-
-
-def with_fit(decision: Decision, map_: Map, refined: Hypothesis) -> Decision:
-    return replace(decision, refined=refined, covariance=covariance.local(map_, refined))
+def with_fit(decision: Decision, map_: Map, refined: Hypothesis, fitted: Fitted) -> Decision:
+    return replace(decision, refined=refined, covariance=covariance.local(map_, refined, fitted))

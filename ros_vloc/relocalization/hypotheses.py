@@ -44,6 +44,8 @@ class Hypothesis:
     #: All that it is to explain, inliers or not.
     matches: Matches
     lens: np.ndarray = field(default_factory=lambda: AS_CALIBRATED)
+    #: How free the lens was when it was fitted.
+    lens_sigmas: Sequence[float] = ()
 
     @cached_property
     def _fit(self) -> tuple[np.ndarray, np.ndarray]:
@@ -94,6 +96,16 @@ class Hypothesis:
     def scene_distance(self) -> float:
         return _median(np.linalg.norm(self.inliers.seen.points - self.pose.translation, axis=1))
 
+    def covariances(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pose's, by independent noise and by errors that the matches in a sixteenth of it share."""
+        seen = self.inliers.seen
+        quartiles = np.sort(seen.rays, axis=0)[[len(seen) // 4, len(seen) // 2, 3 * len(seen) // 4]]
+        groups = np.sum(seen.rays[:, None] > quartiles, axis=1) @ (1, 4)
+        independent, shared = Reprojection(seen, self.pose).covariances(
+            self.pose, groups, self.lens, self.lens_sigmas
+        )
+        return independent * self.noise**2, shared
+
     def refined(
         self,
         reach: float = 2 * INLIER_SIGMAS,
@@ -106,7 +118,7 @@ class Hypothesis:
             return None
         reprojection = Reprojection(self.matches.seen[near], self.pose)
         pose, lens = reprojection.fit(self.pose, self.lens, lens_sigmas, scales)
-        better = Hypothesis(pose, self.matches, lens)
+        better = Hypothesis(pose, self.matches, lens, lens_sigmas)
         return better if np.count_nonzero(better.is_inlier) >= MIN_POINTS else None
 
     def is_same_answer(self, other: Hypothesis) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
@@ -11,10 +11,12 @@ from ros_vloc.features.types import Features
 from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.relocalization.decision import Decision, decide, refitted, with_fit
+from ros_vloc.relocalization.decision import Decision, decide, with_fit
+from ros_vloc.relocalization.fitted import FITTED
 from ros_vloc.relocalization.hooks import Hooks
 from ros_vloc.relocalization.outcome import outcome
 from ros_vloc.relocalization.passes import Passes
+from ros_vloc.relocalization.polishing import polished
 from ros_vloc.relocalization.result import Reason, Refusal, Result
 from ros_vloc.relocalization.scoring import RISK, Prior
 from ros_vloc.relocalization.search import Search, Searcher
@@ -36,6 +38,9 @@ class Relocalizer:
         self._refining = hooks.refining
         #: Metres of position sigma beyond which a fix is refused; 0 sets that by the scene's distance.
         self.max_sigma = 0.0
+        self.fitted = FITTED
+        #: Told of each decision on the way to a result. Fitting learns from them.
+        self.witness: Callable[[Decision], None] = lambda _: None
 
     def locate(self, frame: Frame, priors: Sequence[Prior] = (), thorough: bool = True) -> Result:
         """Unless `thorough`, only the coarse pass is made."""
@@ -48,11 +53,11 @@ class Relocalizer:
     ) -> Iterator[Result | None]:
         """`locate`, with None at each point where a caller could do something else first."""
         search = Search(self.searcher, [prior.map_from_camera for prior in priors])
-        map_lens, decision = self.passes.is_map_lens(frame.camera), None
+        decision = None
         for stage in self._escalate(search, frame, thorough):
             yield None
             if stage:
-                decision = decide(search, stage, priors, map_lens)
+                decision = self._decide(search, stage, priors, frame.camera)
                 if _is_settled(decision):
                     break
         if decision is None:
@@ -69,10 +74,17 @@ class Relocalizer:
             return Refusal(Reason.FEATURELESS)
         search.look(query)
         for stage in chain(_by_nearest(search, "fine"), self._by_learning(search)):
-            decision = decide(search, stage, (), self.passes.is_map_lens(camera))
+            decision = self._decide(search, stage, (), camera)
             if _is_settled(decision):
                 break
         return outcome(decision, search, self.max_sigma)
+
+    def _decide(
+        self, search: Search, stage: str, priors: Sequence[Prior], camera: Camera
+    ) -> Decision:
+        decision = decide(search, stage, priors, self.passes.is_map_lens(camera), self.fitted)
+        self.witness(decision)
+        return decision
 
     def _escalate(self, search: Search, frame: Frame, thorough: bool) -> Iterator[str | None]:
         """Each step adds matches at more cost than the last, and yields its stage's name."""
@@ -101,13 +113,15 @@ class Relocalizer:
             query = search.steered(
                 self.passes.extract(frame, fine, search.turn_to_extract_at(), False)
             )
-            refined = refitted(refined, search.guided(refined, query).matches)
+            refined = polished(
+                refined, search.guided(refined, query).matches, search.keyframes_for(refined)
+            )
         if self._refining:
             with self.stopwatch("refinement"):
                 keyframes = search.keyframes_for(refined)
                 better = self._refining(frame, query, search.view.turn, keyframes, refined)
             refined = better if better and better.is_same_answer(refined) else refined
-        return with_fit(decision, search.map_, refined)
+        return with_fit(decision, search.map_, refined, self.fitted)
 
 
 def _by_nearest(search: Search, stage: str) -> Iterator[str]:

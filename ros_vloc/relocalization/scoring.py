@@ -12,10 +12,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ros_vloc.geometry.pnp import Reprojection
 from ros_vloc.geometry.pose import Pose, largest_sigmas
 from ros_vloc.relocalization.fitted import FITTED, Fitted
-from ros_vloc.relocalization.hypotheses import MISCALIBRATION, Hypothesis, capped
+from ros_vloc.relocalization.hypotheses import Hypothesis, capped
 from ros_vloc.relocalization.matching import Guided
 from ros_vloc.relocalization.result import Reason, wrong_beyond
 
@@ -130,17 +129,14 @@ def other_place(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> A
     """Another pose over the same matches: an aliased place, the planar flip, or a second motion."""
     shared = np.isin(rival.inliers.cells, leader.inliers.cells).mean() > 0.5
     reason = Reason.AMBIGUOUS if shared else Reason.SCENE_CHANGED
-    return Alternative(reason, "", *_unshared(leader, rival), favour, _harm(leader, rival))
+    return Alternative(reason, "", *_unshared(leader, rival), favour, harm(leader, rival))
 
 
 def other_lens(leader: Hypothesis, rival: Hypothesis, map_lens: bool) -> Alternative:
     """Where the matches cannot tell what the lens is, the rival's wide covariance does the harm."""
-    spread = Reprojection(rival.inliers.seen, rival.pose).covariances(
-        rival.pose, np.zeros(len(rival.inliers)), rival.lens, MISCALIBRATION
-    )
-    harm = _harm(leader, rival, spread[0] * rival.noise**2 + spread[1])
+    risk = harm(leader, rival, sum(rival.covariances()))
     prior = "map_lens_wrong" if map_lens else "new_lens_wrong"
-    return Alternative(Reason.CALIBRATION, prior, *_unshared(leader, rival), harm=harm)
+    return Alternative(Reason.CALIBRATION, prior, *_unshared(leader, rival), harm=risk)
 
 
 def mirror(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> Alternative:
@@ -183,7 +179,7 @@ def _unshared(leader: Hypothesis, rival: Hypothesis) -> tuple[Support, Support]:
     return support(leader, np.maximum(gains, 0)), support(leader, np.maximum(-gains, 0))
 
 
-def _harm(leader: Hypothesis, rival: Hypothesis, covariance: np.ndarray | None = None) -> float:
+def harm(leader: Hypothesis, rival: Hypothesis, covariance: np.ndarray | None = None) -> float:
     """The chance that the leader is wrong if the rival is right. Neither is exact, so the edge is soft."""
     metres, degrees = wrong_beyond(leader.scene_distance)
     limits = min(metres, ANOTHER_PLACE * leader.scene_distance), degrees

@@ -78,6 +78,7 @@ class Search:
         self._mirrors: dict[View, View] = {}
         self._searched_beyond: set[View] = set()
         self._half_view = np.ones(2)
+        self._seen_by: dict[Hypothesis, list[int]] = {}
         self._solved = {False: 0, True: 0}
 
     @property
@@ -304,7 +305,10 @@ class Search:
         return places
 
     def _seeing(self, hypothesis: Hypothesis) -> list[int]:
-        return self._around(hypothesis.pose, hypothesis.scene_distance, hypothesis.keyframes[:4])
+        if hypothesis not in self._seen_by:
+            pose, distance = hypothesis.pose, hypothesis.scene_distance
+            self._seen_by[hypothesis] = self._around(pose, distance, hypothesis.keyframes[:4])
+        return self._seen_by[hypothesis]
 
     def _around(self, pose: Pose, distance: float = 0, also: Sequence[int] = ()) -> list[int]:
         near = self._with.neighbourhoods

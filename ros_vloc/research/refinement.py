@@ -52,7 +52,7 @@ class Rematching:
             guided = match_guided(query, best.pose, seen, least).matches
             nearest = [each.matches for each in match_nearest(query, seen, least)]
             matches = Matches.joined([best.inliers, guided, *nearest])
-            if (better := Hypothesis(best.pose, matches).refined()) is None:
+            if (better := Hypothesis(best.pose, matches, best.lens).refined()) is None:
                 return None
             moved, best = better.pose.distance_to(best.pose)[0], better
             if moved < 3e-4 * best.scene_distance:

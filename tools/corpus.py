@@ -1,0 +1,94 @@
+"""All the trials of single frames. `make fit` learns from one draw of them, and `make stress` judges another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from zlib import crc32
+
+import numpy as np
+
+from ros_vloc.geometry.frame import Frame
+from tools import trials
+from tools.cases import Limits, frames_of, limits_of
+
+#: Each real recording: its map, its frames, and the place that is left out of the fit that judges it.
+RECORDINGS = {
+    "desk": ("desk", "query", "desk"),
+    "lounge": ("lounge", "query", "lounge"),
+    "castle": ("castle", "query", "castle"),
+    "lounge-far": ("lounge-far", "query", "lounge"),
+    "husky": ("husky", "query", "husky"),
+    "campus by night": ("campus", "query", "campus"),
+    "campus by day": ("campus", "query-day", "campus"),
+    "village": ("village", "query", "village"),
+}
+#: How many frames of each are degraded in each way, at a size of 1. Large frames cost more.
+DEGRADED = {"desk": 5, "lounge": 8, "castle": 3, "lounge-far": 5, "husky": 3}
+STRANGERS, RENDERED = 10, 24
+
+
+@dataclass(frozen=True)
+class Trial:
+    #: "clean", "strangers", "degraded", "misleading" or "rendered".
+    part: str
+    name: str
+    recording: str
+    place: str
+    map_name: str
+    mapping: Callable[[], Iterator[Frame] | Sequence[Frame]]
+    frames: Callable[[], Iterator[Frame] | Sequence[Frame]]
+    limits: Limits = None
+    #: The share of the clean recall that it must keep.
+    needed: float = 0.0
+
+
+def all_trials(seed: int, size: float = 1) -> Iterator[Trial]:
+    for recording, (case, part, place) in RECORDINGS.items():
+        own, mapping = partial(frames_of, case, part), partial(frames_of, case, "map")
+        clean = Trial("clean", "clean", recording, place, case, mapping, own, limits_of(case, part))
+        yield clean
+
+        def changed(part, name, change, frames, count, needed=0.0, clean=clean):
+            key = crc32(f"{seed} {clean.recording} {name}".encode())
+            drawn = partial(_drawn, change, frames, round(count * size), key)
+            return replace(clean, part=part, name=name, frames=drawn, needed=needed)
+
+        if recording != "campus by night":
+            others = partial(_other_places, place)
+            yield changed("strangers", "another place", trials.unmapped, others, STRANGERS)
+            yield changed("strangers", "mirrored", trials.mirrored(1), own, STRANGERS)
+            yield changed(
+                "strangers", "flipped upside down", trials.mirrored(0), own, STRANGERS / 3
+            )
+            yield changed("strangers", "black", trials.blank, own, 1)
+            yield changed("strangers", "noise", trials.noise, own, 1)
+        if recording in DEGRADED:
+            for name, (change, needed) in trials.degradations(mapping()).items():
+                yield changed("degraded", name, change, own, DEGRADED[recording], needed)
+    for part, stages in (
+        ("misleading", trials.MISLEADING_PLACES),
+        ("rendered", trials.PLAIN_PLACES),
+    ):
+        for name, (map_name, make) in stages.items():
+            stage = make(round(RENDERED * size * (3 if part == "rendered" else 1)), seed)
+            yield Trial(part, name, name, map_name, map_name, stage.mapping, stage.queries)
+
+
+def _drawn(
+    change: trials.Change, frames: Callable[[], Sequence[Frame]], count: int, seed: int
+) -> Iterator[Frame]:
+    """In a random order, and round again if there are too few."""
+    every = frames()
+    order = np.resize(np.random.default_rng(seed).permutation(len(every)), count)
+    return trials.applied(change, [every[index] for index in order], seed)
+
+
+def _other_places(place: str) -> list[Frame]:
+    return [
+        frame
+        for case, part, other in RECORDINGS.values()
+        if other != place
+        for frame in frames_of(case, part)
+    ]
