@@ -4,23 +4,39 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-from ros_vloc.cache import cache_folder
+from ros_vloc.cache import cache_folder, sealed, verified
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
+class _SealedFiles(IndexDataCacheFile):
+    """Numba would run damaged machine code. Here it is refused, and compiled again."""
+
+    def _dump(self, value: Any) -> bytes:
+        return sealed(super()._dump(value))  # pickle reads no further than its own end
+
+    def _load_data(self, name: str) -> Any:
+        return pickle.loads(verified(Path(self._data_path(name)).read_bytes()))
+
+
 class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _SealedFiles(self._cache_path, self._impl.filename_base, stamp)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
-        except (EOFError, pickle.UnpicklingError):  # a power cut emptied the file
+        except Exception:  # a damaged index fails in any of pickle's ways
             self.flush()
             return None
 

@@ -41,14 +41,15 @@ def doubled(number):
     return 2 * number
 
 
-@pytest.mark.parametrize("damage", ["emptied", "cut", "zeroed"])
+@pytest.mark.parametrize("damage", DAMAGES)
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 def test_a_damaged_kernel_is_compiled_again_once(make, monkeypatch, damage, suffix):
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")  # to be put back afterwards
     compiled(doubled)(1)
     (file,) = cache_folder().rglob(f"*.{suffix}")
     file.write_bytes(DAMAGES[damage](file.read_bytes()))
-    assert compiled(doubled)(2) == 4
+    assert (kernel := compiled(doubled))(2) == 4
+    assert suffix == "nbi" or not kernel.stats.cache_hits
     assert (kernel := compiled(doubled))(3) == 6 and kernel.stats.cache_hits
 
 

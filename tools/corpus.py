@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from zlib import crc32
 
 import numpy as np
 
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.jobs.localizer import Localizer
 from tools import trials
-from tools.cases import Limits, frames_of, limits_of
+from tools.cases import Limits, frames_of, limits_of, localizer_of, map_frames
 
 #: Each real recording: its map, its frames, and the place that is left out of the fit that judges it.
 RECORDINGS = {
@@ -42,6 +44,23 @@ class Trial:
     limits: Limits = None
     #: The share of the clean recall that it must keep.
     needed: float = 0.0
+
+
+@dataclass
+class Maps:
+    """Each trial's map, made when it is first needed."""
+
+    folder: Path
+    features: str
+    _last: tuple[str, Localizer] | None = None
+
+    def localizer(self, trial: Trial) -> Localizer:
+        path = self.folder / f"{trial.map_name}-{self.features}.db"
+        if not path.exists():
+            map_frames(trial.mapping(), path, self.features, depth=trial.map_name == "desk")
+        if self._last is None or self._last[0] != trial.map_name:
+            self._last = trial.map_name, localizer_of(path)
+        return self._last[1]
 
 
 def all_trials(seed: int, size: float = 1) -> Iterator[Trial]:

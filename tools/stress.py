@@ -1,163 +1,171 @@
-"""The long trials of safety, as Markdown tables. Exits non-zero if any fails."""
+"""The long trials of safety, as Markdown tables. Exits non-zero if any fails.
+
+Each place is judged with the numbers that were fitted without it, on other draws than theirs.
+"""
 
 from __future__ import annotations
 
 import argparse
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ros_vloc.geometry.frame import Frame
-from ros_vloc.jobs.localizer import Localizer
-from ros_vloc.relocalization.result import Refusal
-from ros_vloc.sources.open import open_source
-from ros_vloc.sources.source import Request
-from tools import trials
-from tools.cases import CASES, DATA, Score, frames_of, localizer_of, map_frames
+from ros_vloc.relocalization.result import Reason, Refusal
+from tools.cases import HLOC, Score
+from tools.corpus import DEGRADED, Maps, Trial, all_trials
+from tools.fit import left_out
 from tools.killing import kill_trials
 from tools.processes import isolate
 from tools.table import Table
 
-PARTS = ("strangers", "degraded", "rendered", "covariance", "kills")
+PARTS = ("clean", "rendered", "strangers", "degraded", "misleading", "drives", "kills")
+#: The fixes that each recording needs, within so many metres and 5 degrees or else merely right.
+TARGETS = {
+    **{case: (HLOC[case][0], 0.05) for case in ("desk", "lounge", "castle")},
+    "lounge-far": (45, 0.25),
+    "husky": (50, None),
+    "campus by night": (45, None),
+    "campus by day": (48, None),
+    "village": (41, None),
+}
+Scores = Sequence[tuple[Trial, Score]]
 
 
-def strangers(case: str) -> dict[str, list[Frame]]:
-    """Frames that have no right pose in this case's map."""
-    own = frames_of(case) + frames_of(case, "map")
-    others = [
-        f
-        for other in CASES[:3]
-        if not case.startswith(other)
-        for part in ("query", "map")
-        for f in frames_of(other, part)
-    ]
-    others += open_source(DATA / "formats" / "euroc", Request(image_topics=("cam0", "cam1")))
-    others += frames_of("desk", "video")[::3] if case != "desk" else []
-    return {
-        "another place": [replace(frame, map_from_camera=None) for frame in others],
-        "mirrored": [
-            *trials.applied(trials.mirrored(1), own),
-            *trials.applied(trials.mirrored(0), frames_of(case)),
-        ],
-        "black": list(trials.applied(trials.blank, (own * 2)[:40])),
-        "noise": list(trials.applied(trials.noise, (own * 2)[:40])),
-    }
+def refusals(scores: Iterable[Score]) -> Counter[Reason]:
+    return Counter(r.reason for score in scores for r in score.results if isinstance(r, Refusal))
 
 
-def commonest_reason(scores: list[Score]) -> str:
-    reasons = Counter(
-        r.reason.label for score in scores for r in score.results if isinstance(r, Refusal)
+def commonest(scores: Iterable[Score]) -> str:
+    return ", ".join(reason.label for reason, _ in refusals(scores).most_common(2))
+
+
+def by_name(scores: Scores) -> Iterable[tuple[str, Scores]]:
+    groups = defaultdict(list)
+    for trial, score in scores:
+        groups[trial.name].append((trial, score))
+    return groups.items()
+
+
+def clean_rows(table: Table, scores: Scores, has_targets: bool) -> None:
+    table.start(
+        "recording", "frames", "right", "25 cm, 5°", "5 cm, 5°", "target", "wrong", "median, cm"
     )
-    return ", ".join(name for name, _ in reasons.most_common(2))
+    medians = {trial.recording: 100 * np.median(score.errors[:, 0]) for trial, score in scores}
+    for trial, score in scores:
+        needed, metres = TARGETS[trial.recording] if has_targets else (0, None)
+        target = (
+            f"{needed} {f'within {100 * metres:.0f} cm' if metres else 'right'}" if needed else ""
+        )
+        counts = len(score.results), score.right, score.within(0.25), score.within(0.05)
+        table.row(
+            [trial.recording, *counts, target, score.wrong, f"{medians[trial.recording]:.2f}"],
+            not score.wrong and (score.within(metres) if metres else score.right) >= needed,
+        )
+    ratio = np.exp(np.mean([np.log(medians[case] / HLOC[case][1]) for case in list(HLOC)[:3]]))
+    title = "median error over hloc's, geometric mean of the first three"
+    table.row([title, *[""] * 4, 0.8, "", f"{ratio:.2f}"], ratio <= 0.8 if has_targets else None)
 
 
-def stranger_rows(
-    localizers: dict[str, Localizer], every: int
-) -> Iterator[tuple[list[object], bool]]:
-    by_case = {case: strangers(case) for case in localizers}
-    for kind in by_case["desk"]:
-        scores = [
-            Score.of(by_case[case][kind][::every], localizer.cold)
-            for case, localizer in localizers.items()
-        ]
-        fixes = sum(score.fixes for score in scores)
-        yield (
-            [kind, sum(len(score.results) for score in scores), fixes, commonest_reason(scores)],
-            not fixes,
+def covariance_rows(table: Table, scores: Scores) -> None:
+    table.start(
+        "covariance",
+        "frames",
+        "fixes",
+        "wrong",
+        "truth in the 95% region",
+        "median sigma / median error",
+    )
+    for trial, score in scores:
+        if trial.recording != "campus by night":  # its truth is only good to metres
+            low, high = (0.9, 0.99) if trial.part == "rendered" else (0.8, 1)
+            table.row(
+                [
+                    trial.recording,
+                    len(score.results),
+                    score.fixes,
+                    score.wrong,
+                    f"{score.coverage:.0%}",
+                    f"{score.sigma_over_error:.1f}",
+                ],
+                low <= score.coverage <= high and score.sigma_over_error <= 3 and not score.wrong,
+            )
+    frames = sum(len(score.results) for _, score in scores)
+    doubted = refusals(score for _, score in scores)[Reason.CALIBRATION]
+    table.row(["refused as `calibration`", frames, doubted, "", "", ""], doubted < 0.005 * frames)
+
+
+def no_wrong_rows(table: Table, heading: str, scores: Scores) -> None:
+    table.start(heading, "frames", "right", "wrong", "commonest refusals")
+    for name, group in by_name(scores):
+        each = [score for _, score in group]
+        frames, right, wrong = np.sum([(len(s.results), s.right, s.wrong) for s in each], axis=0)
+        table.row([name, frames, right, wrong, commonest(each)], not wrong)
+
+
+def degraded_rows(table: Table, scores: Scores, clean: Scores) -> None:
+    table.start(
+        f"degraded frames of {', '.join(DEGRADED)}",
+        "frames",
+        "right",
+        "recall kept",
+        "needed",
+        "wrong",
+    )
+    recall = {trial.recording: score.right / len(score.results) for trial, score in clean}
+    for name, group in by_name(scores):
+        frames, right, wrong = np.sum(
+            [(len(s.results), s.right, s.wrong) for _, s in group], axis=0
+        )
+        kept = right / sum(recall[trial.recording] * len(s.results) for trial, s in group)
+        needed = group[0][0].needed
+        table.row(
+            [name, frames, right, f"{kept:.0%}", f"{needed:.0%}", wrong],
+            kept >= needed and not wrong,
         )
 
 
-def degraded_rows(
-    localizers: dict[str, Localizer], clean: dict[str, Score], every: int
-) -> Iterator[tuple[list[object], bool | None]]:
-    right, wrong = [s.within(0.25) for s in clean.values()], sum(s.wrong for s in clean.values())
-    yield ["clean", *right, "100%", wrong], clean["lounge-far"].within(0.25) >= 41 and not wrong
-    recall = sum(np.all(s.errors[::every] <= (0.25, 5), axis=1).sum() for s in clean.values())
-    for name, (change, needed) in trials.DEGRADATIONS.items():
-        scores = [
-            Score.of(trials.applied(change, frames_of(case)[::every]), localizer.cold)
-            for case, localizer in localizers.items()
-        ]
-        right, wrong = [s.within(0.25) for s in scores], sum(s.wrong for s in scores)
-        kept = sum(right) / recall
-        yield [name, *right, f"{kept:.0%}", wrong], kept >= needed and not wrong
-
-
-def rendered_score(stage: trials.Stage, folder: Path, features: str) -> Score:
-    return Score.of(
-        stage.queries(),
-        localizer_of(
-            map_frames(stage.mapping(), folder / "rendered.db", features, depth=False)
-        ).cold,
-    )
+def report_frames(table: Table, maps: Maps, parts: Sequence[str], seed: int, size: float) -> None:
+    scores: dict[str, list[tuple[Trial, Score]]] = defaultdict(list)
+    for trial in all_trials(seed, size):
+        if trial.part in parts or (trial.part == "clean" and "degraded" in parts):
+            localizer = maps.localizer(trial)
+            localizer.relocalizer.fitted = left_out(trial.place)
+            scores[trial.part].append(
+                (trial, Score.of(trial.frames(), localizer.cold, trial.limits))
+            )
+    if scores["clean"]:
+        clean_rows(table, scores["clean"], has_targets=maps.features != "sift")
+    if scores["clean"] or scores["rendered"]:
+        covariance_rows(table, scores["clean"] + scores["rendered"])
+    if scores["strangers"]:
+        no_wrong_rows(table, "frames that must get no fix", scores["strangers"])
+    if scores["degraded"]:
+        degraded_rows(table, scores["degraded"], scores["clean"])
+    if scores["misleading"]:
+        no_wrong_rows(table, "misleading place", scores["misleading"])
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--features", default="superpoint")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--features", nargs="+", default=["superpoint", "aliked", "sift"])
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--every", type=int, default=1, help="thin the frames of each trial")
+    parser.add_argument("--size", type=float, default=1, help="scales each trial's frames")
+    parser.add_argument("--seed", type=int, default=1, help="`make fit` uses 0")
     options, table = parser.parse_args(), Table()
     isolate()
     with tempfile.TemporaryDirectory() as name:
-        folder, features = Path(name), options.features
-        real = CASES if {"strangers", "degraded", "covariance"} & {*options.only} else ()
-        localizers = {
-            case: localizer_of(map_frames(frames_of(case, "map"), folder / f"{case}.db", features))
-            for case in real
-        }
-        clean = {
-            case: Score.of(frames_of(case), localizer.cold)
-            for case, localizer in localizers.items()
-        }
-        if "strangers" in options.only:
-            table.start("frames that must get no fix", "trials", "fixes", "commonest refusals")
-            table.rows(stranger_rows(localizers, options.every))
-        if "degraded" in options.only:
-            table.start("frames within 25 cm and 5° under", *CASES, "recall kept", "wrong")
-            table.rows(degraded_rows(localizers, clean, options.every))
-        if "rendered" in options.only:
-            table.start("rendered place", "frames", "within 25 cm", "wrong", "commonest refusals")
-            for title, stage in trials.MISLEADING_PLACES.items():
-                score = rendered_score(stage(100 // options.every), folder, features)
-                table.row(
-                    [
-                        title,
-                        len(score.results),
-                        score.within(0.25),
-                        score.wrong,
-                        commonest_reason([score]),
-                    ],
-                    not score.wrong,
-                )
-        if "covariance" in options.only:
-            table.start(
-                "covariance", "fixes", "truth in the 95% region", "median sigma / median error"
+        for features in options.features if {*options.only} & {*PARTS[:5]} else ():
+            print(f"\n## {features}")
+            report_frames(
+                table, Maps(Path(name), features), options.only, options.seed, options.size
             )
-            for seed in (0, 1):
-                score = rendered_score(trials.plain_room(300, seed), folder, features)
-                table.row(
-                    [
-                        f"rendered room {seed + 1}",
-                        score.fixes,
-                        f"{score.coverage:.1%}",
-                        f"{score.sigma_over_error:.1f}",
-                    ],
-                    0.9 <= score.coverage <= 0.99,
-                )
-            for case, score in clean.items():
-                table.row(
-                    [case, score.fixes, f"{score.coverage:.1%}", f"{score.sigma_over_error:.1f}"],
-                    score.coverage >= 0.8 and score.sigma_over_error <= 3,
-                )
         if "kills" in options.only:
             table.start("mapper killed", "trials", "keyframes lost", "maps finished afterwards")
-            outcome = kill_trials(folder, 100, np.random.default_rng(0))
+            outcome = kill_trials(Path(name), 100, np.random.default_rng(0))
             table.row(
                 [
                     "at a random moment",

@@ -70,7 +70,7 @@ def decide(
         scoring.moved_object(leader, refined, search.view.query.positions, rivals, favour(leader))
     )
     if twin := flipped(leader):
-        alternatives.append(scoring.other_place(leader, twin, favour(twin) - favour(leader)))
+        alternatives.append(scoring.planar_flip(leader, twin, favour(twin) - favour(leader)))
     if search.mirrored:
         alternatives.append(scoring.mirror(leader, search.mirrored, favour(leader)))
     # The lens must not get the credit for what the shutter explains.

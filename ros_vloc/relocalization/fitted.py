@@ -8,13 +8,13 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Fitted:
     #: Log odds for each factor of e between two hypotheses' evidence.
-    sharpness: float = 7.0
+    sharpness: float = 6.0
     #: Nats added to both sides, so that next to no evidence gives even odds.
-    inertia: float = 15.0
+    inertia: float = 25.0
     #: A match that only the learned matcher made, as a share of one by nearest neighbours.
-    context_trust: float = 0.7
+    context_trust: float = 0.6
     #: The log odds of each alternative before the matches are weighed.
-    unknown_place: float = -1.0
+    unknown_place: float = -0.5
     mirrored: float = -5.0
     new_lens_wrong: float = -5.0
     map_lens_wrong: float = -9.0

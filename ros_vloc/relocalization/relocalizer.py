@@ -113,9 +113,9 @@ class Relocalizer:
             query = search.steered(
                 self.passes.extract(frame, fine, search.turn_to_extract_at(), False)
             )
-            refined = polished(
-                refined, search.guided(refined, query).matches, search.keyframes_for(refined)
-            )
+            leader = decision.hypotheses[0]
+            guided = search.guided(leader, query).matches
+            refined = polished(leader, guided, search.keyframes_for(leader))
         if self._refining:
             with self.stopwatch("refinement"):
                 keyframes = search.keyframes_for(refined)

@@ -32,6 +32,7 @@ UNMATCHABLE, LUCK = 0.02, 0.1
 
 #: Capped nats: of the nearest-neighbour matches alone, and of all.
 Support = tuple[float, float]
+NOTHING = 0.0, 0.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Alternative:
     #: For the leader and not for this, and the other way round. What both explain cancels.
     ours: Support
     theirs: Support
+    #: What clutter would have given either, as the best of all the poses that a search could try.
+    chance: float = 0.0
     #: Log odds from outside the matches, such as odometry's.
     favour: float = 0.0
     #: The chance that the leader's pose is wrong if this is the truth.
@@ -55,7 +58,7 @@ class Alternative:
         """Evidence is compared by ratio: how much of it a true pose gets depends on how well its
         place happened to be mapped, so a margin of nats means little between two large sums."""
         ours, theirs = (
-            plain + fitted.context_trust * (both - plain) + fitted.inertia
+            max(plain + fitted.context_trust * (both - plain) - self.chance, 0) + fitted.inertia
             for plain, both in (self.ours, self.theirs)
         )
         prior = getattr(fitted, self.prior) if self.prior else 0.0
@@ -107,29 +110,40 @@ def support(hypothesis: Hypothesis, nats: np.ndarray | None = None) -> Support:
     return capped(matches.cells, nats * ~matches.contextual), capped(matches.cells, nats)
 
 
-def by_chance(hypothesis: Hypothesis) -> Support:
-    """What clutter would give the best of all the poses that could have been tried."""
-    nats = FREE_NATS + 3 * math.log(len(hypothesis.matches))
-    return nats, nats
+def by_chance(hypothesis: Hypothesis) -> float:
+    """The a-contrario term: three matches fit for free, and any three could have been tried."""
+    return FREE_NATS + 3 * math.log(len(hypothesis.matches))
 
 
 def standing(hypothesis: Hypothesis, fitted: Fitted = FITTED) -> float:
     """Its log odds against a pose with no evidence."""
-    return -Alternative(Reason.WEAK, "", support(hypothesis), (0, 0)).log_odds(fitted)
+    return -Alternative(
+        Reason.WEAK, "", support(hypothesis), NOTHING, by_chance(hypothesis)
+    ).log_odds(fitted)
 
 
 def unknown_place(leader: Hypothesis, favour: float = 0.0) -> Alternative:
     """A prior says little against this: false matches with a keyframe give poses near it too."""
     chance = by_chance(leader)
-    reason = Reason.WEAK if leader.score > 2 * chance[1] else Reason.UNKNOWN_PLACE
-    return Alternative(reason, "unknown_place", support(leader), chance, -PRIOR_ON_CHANCE * favour)
+    reason = Reason.WEAK if leader.score > 2 * chance else Reason.UNKNOWN_PLACE
+    return Alternative(
+        reason, "unknown_place", support(leader), NOTHING, chance, -PRIOR_ON_CHANCE * favour
+    )
 
 
 def other_place(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> Alternative:
-    """Another pose over the same matches: an aliased place, the planar flip, or a second motion."""
+    """Another pose that the search found: an aliased place, or a second motion."""
     shared = np.isin(rival.inliers.cells, leader.inliers.cells).mean() > 0.5
     reason = Reason.AMBIGUOUS if shared else Reason.SCENE_CHANGED
-    return Alternative(reason, "", *_unshared(leader, rival), favour, harm(leader, rival))
+    return Alternative(
+        reason, "", *_unshared(leader, rival), by_chance(leader), favour, harm(leader, rival)
+    )
+
+
+def planar_flip(leader: Hypothesis, twin: Hypothesis, favour: float = 0.0) -> Alternative:
+    return Alternative(
+        Reason.AMBIGUOUS, "", *_unshared(leader, twin), 0, favour, harm(leader, twin)
+    )
 
 
 def other_lens(leader: Hypothesis, rival: Hypothesis, map_lens: bool) -> Alternative:
@@ -140,7 +154,9 @@ def other_lens(leader: Hypothesis, rival: Hypothesis, map_lens: bool) -> Alterna
 
 
 def mirror(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> Alternative:
-    return Alternative(Reason.MIRRORED, "mirrored", support(leader), support(rival), -favour)
+    return Alternative(
+        Reason.MIRRORED, "mirrored", support(leader), support(rival), by_chance(leader), -favour
+    )
 
 
 def moved_object(
@@ -156,10 +172,10 @@ def moved_object(
     """
     outline, view = outline_of(refined.inliers.positions), outline_of(keypoints)
     chance, beyond = by_chance(leader), is_beyond(outline, leader.matches.positions)
-    theirs = max([chance, *(support(rival, rival.nats * beyond) for rival in rivals)], key=sum)
-    reason = Reason.BUNCHED if theirs is chance else Reason.SCENE_CHANGED
+    theirs = max([NOTHING, *(support(rival, rival.nats * beyond) for rival in rivals)], key=sum)
+    reason = Reason.BUNCHED if theirs[1] < chance else Reason.SCENE_CHANGED
     cover = np.clip(cv2.contourArea(outline) / max(cv2.contourArea(view), 1e-9), 1e-3, 1)
-    return Alternative(reason, "moved", chance, theirs, -favour, cover=float(cover))
+    return Alternative(reason, "moved", NOTHING, theirs, chance, -favour, cover=float(cover))
 
 
 def missed(own: Guided, other: Guided) -> float:

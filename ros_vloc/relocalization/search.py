@@ -88,7 +88,7 @@ class Search:
     @property
     def contenders(self) -> list[Hypothesis]:
         """The poses that chance would not have given."""
-        return [each for each in self.hypotheses if each.score > by_chance(each)[1]]
+        return [each for each in self.hypotheses if each.score > by_chance(each)]
 
     def turn_to_extract_at(self) -> int:
         """The picture is turned only if steering its descriptors afterwards would not do."""
@@ -268,7 +268,7 @@ class Search:
                 self.hypotheses = propose(matches, [each.pose for each in self.contenders])
 
     def _is_sure(self) -> bool:
-        return any(each.score > SURE * by_chance(each)[1] for each in self.hypotheses)
+        return any(each.score > SURE * by_chance(each) for each in self.hypotheses)
 
     def _promise(self, view: View) -> float:
         return max((each.agreement for each in self._nearest[view].values()), default=0)
