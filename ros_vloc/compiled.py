@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import pickle
 from collections.abc import Callable
 from pathlib import Path
@@ -30,8 +31,11 @@ class _SealedFiles(IndexDataCacheFile):
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _SealedFiles(self._cache_path, self._impl.filename_base, stamp)
+        # By the source's text and not its path or time, so that reinstalling compiles nothing again.
+        digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()[:16]
+        self._cache_file = _SealedFiles(
+            numba.config.CACHE_DIR, f"{self._impl.filename_base}-{digest}", digest
+        )
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

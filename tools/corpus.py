@@ -76,7 +76,9 @@ def all_trials(seed: int, size: float = 1) -> Iterator[Trial]:
 
         if recording != "campus by night":
             others = partial(_other_places, place)
-            yield changed("strangers", "another place", trials.unmapped, others, STRANGERS)
+            yield changed(
+                "strangers", "another place", trials.through(own()[0].camera), others, STRANGERS
+            )
             yield changed("strangers", "mirrored", trials.mirrored(1), own, STRANGERS)
             yield changed(
                 "strangers", "flipped upside down", trials.mirrored(0), own, STRANGERS / 3

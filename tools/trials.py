@@ -11,7 +11,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from ros_vloc.features.pattern import dead_leaves
-from ros_vloc.geometry.camera import dehomogenise, homogeneous
+from ros_vloc.geometry.camera import Camera, dehomogenise, homogeneous
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from tools import scenes
@@ -207,8 +207,15 @@ def mirrored(axis: int) -> Change:
     )
 
 
-def unmapped(frame: Frame, _: np.random.Generator) -> Frame:
-    return replace(frame, map_from_camera=None)
+def through(camera: Camera) -> Change:
+    """Another place's picture as if this camera had taken it, so that no new engine is needed."""
+
+    def change(frame: Frame, _: np.random.Generator) -> Frame:
+        return Frame(
+            cv2.resize(frame.image, camera.size, interpolation=cv2.INTER_AREA), camera, frame.stamp
+        )
+
+    return change
 
 
 def blank(frame: Frame, rng: np.random.Generator) -> Frame:

@@ -28,10 +28,13 @@ class Passes:
     def scales(self, camera: Camera) -> tuple[float, float]:
         return scales_for(camera, self._mapped.focal)
 
-    def prepare(self, camera: Camera) -> None:
-        if camera not in self._prepared:
-            load_engines(self._method, camera, self.scales(camera))
-            self._prepared = [*self._prepared[-15:], camera]
+    def prepare(self, camera: Camera) -> bool:
+        """Whether there was anything to do."""
+        if camera in self._prepared:
+            return False
+        load_engines(self._method, camera, self.scales(camera))
+        self._prepared = [*self._prepared[-15:], camera]
+        return True
 
     def extract(self, frame: Frame, scale: float, turn: int, mirrored: bool) -> QueryFeatures:
         with self._stopwatch("extraction"):

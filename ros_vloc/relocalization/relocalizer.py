@@ -18,16 +18,16 @@ from ros_vloc.relocalization.outcome import outcome
 from ros_vloc.relocalization.passes import Passes
 from ros_vloc.relocalization.polishing import polished
 from ros_vloc.relocalization.result import Reason, Refusal, Result
-from ros_vloc.relocalization.scoring import RISK, Prior
+from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.relocalization.search import Search, Searcher
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
 MIN_KEYPOINTS = 20
-#: The learned matcher gets this many turns, and this many if the first have found nothing.
-LEARNED_TURNS, FRUITLESS_TURNS = 4, 2
-#: More matching is not worth its time for a pose this safe, with this sigma for its distance.
-SETTLED_RISK, SETTLED_SIGMA = RISK / 2, 0.012
+#: The learned matcher gets up to this many turns, while it finds this many matches in each.
+LEARNED_TURNS, PROMISING_MATCHES = 4, 25
+#: Beyond this sigma for its distance, a pose is worth more nearest neighbours.
+SETTLED_SIGMA = 0.012
 
 
 class Relocalizer:
@@ -41,6 +41,13 @@ class Relocalizer:
         self.fitted = FITTED
         #: Told of each decision on the way to a result. Fitting learns from them.
         self.witness: Callable[[Decision], None] = lambda _: None
+
+    def prepare(self, camera: Camera) -> None:
+        """Load a camera's engines and compile the kernels now, and not in the middle of a run."""
+        if self.passes.prepare(camera):
+            keyframe = self.searcher.map_.keyframe(0)
+            self.of_features(keyframe.features, keyframe.camera)
+            self.stopwatch.take()
 
     def locate(self, frame: Frame, priors: Sequence[Prior] = (), thorough: bool = True) -> Result:
         """Unless `thorough`, only the coarse pass is made."""
@@ -101,8 +108,10 @@ class Relocalizer:
 
     def _by_learning(self, search: Search) -> Iterator[str]:
         for turn in range(LEARNED_TURNS if self.searcher.method.match else 0):
-            if (turn < FRUITLESS_TURNS or search.contenders) and search.learn():
-                yield "learned"
+            found = search.learn(turn)
+            yield "learned"
+            if found < PROMISING_MATCHES:
+                return
 
     def _polished(self, decision: Decision, search: Search, frame: Frame) -> Decision:
         """An accepted pose, refitted to the fine pass's keypoints and then by the refining hook."""
@@ -133,4 +142,5 @@ def _by_nearest(search: Search, stage: str) -> Iterator[str]:
 
 
 def _is_settled(decision: Decision) -> bool:
-    return decision.verdict.risk < SETTLED_RISK and decision.relative_sigma < SETTLED_SIGMA
+    precise = decision.relative_sigma < SETTLED_SIGMA * (1 + (decision.stage != "coarse"))
+    return not decision.verdict.reason and precise

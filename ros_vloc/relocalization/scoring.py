@@ -183,8 +183,7 @@ def missed(own: Guided, other: Guided) -> float:
 
     Such a cell is neither hidden nor too dark to match.
     """
-    own_rate, other_rate = (each.found.sum() / max(each.expected.sum(), 1) for each in (own, other))
-    due = np.minimum(own_rate * own.expected, other.found * own_rate / max(other_rate, 1e-9))
+    due = np.minimum(own.expected * own.found.sum() / max(own.expected.sum(), 1), other.found)
     # Poisson counts: at the pose's own rate, against those that a different sight gives by luck.
     likelihood = np.exp(np.minimum(-own.found * math.log(LUCK) - (1 - LUCK) * due, 0))
     return float(-np.log(UNMATCHABLE + (1 - UNMATCHABLE) * likelihood).sum())

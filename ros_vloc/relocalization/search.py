@@ -50,7 +50,6 @@ class Searcher:
     map_: Map
     method: Method
     viewer: Viewer
-    layout: LayoutRanker
     neighbourhoods: Neighbourhoods
     ranking: Retriever | None
     stopwatch: Stopwatch
@@ -58,8 +57,9 @@ class Searcher:
     @staticmethod
     def of(map_: Map, method: Method, ranking: Retriever | None, stopwatch: Stopwatch) -> Searcher:
         index = plain_index(map_)
-        viewer, layout = Viewer(index, Steering(method)), LayoutRanker(map_, index.vocabulary)
-        return Searcher(map_, method, viewer, layout, Neighbourhoods(map_), ranking, stopwatch)
+        layout = LayoutRanker(map_, index.vocabulary)
+        viewer = Viewer(index, layout, Steering(method))
+        return Searcher(map_, method, viewer, Neighbourhoods(map_), ranking, stopwatch)
 
 
 class Search:
@@ -74,7 +74,7 @@ class Search:
         self.hypotheses: list[Hypothesis] = []
         self.mirrored: Hypothesis | None = None
         self._nearest: dict[View, dict[int, Nearest]] = {}
-        self._learned: dict[tuple[bool, int], Matches] = {}
+        self._learned: dict[tuple[View, int], Matches] = {}
         self._mirrors: dict[View, View] = {}
         self._searched_beyond: set[View] = set()
         self._half_view = np.ones(2)
@@ -119,22 +119,22 @@ class Search:
     def widen(self) -> None:
         """Rank the candidates again by their layout, and match the best of those too."""
         with self._with.stopwatch("retrieval"):
-            scores = self._with.layout.scores(self.view.query.features, self.candidates)
+            scores = self._with.viewer.layout.scores(self.view.query.features, self.candidates)
             self.candidates = [self.candidates[row] for row in np.argsort(-scores, kind="stable")]
         self._match(self.view, self.candidates[:ALL_CANDIDATES])
         self._solve()
 
     def roll(self) -> bool:
         """Go on at another roll if one matches better: the camera may be on its side."""
-        viewer, best = self._with.viewer, self.view
+        viewer, best, poorly = self._with.viewer, self.view, self._with.method.kind.steers_poorly
         if self._is_sure():
             return False
         with self._with.stopwatch("retrieval"):
-            others = viewer.likeliest(best, viewer.steering.turns, False, 2)
-        if others and self._with.method.kind.steers_poorly:
+            others = viewer.likeliest(best, viewer.steering.turns, False, 1 + poorly)
+        if poorly:
             others = [viewer.extracted(other) for other in others]
         for other in others:
-            self._match(other, other.ranked[:2])
+            self._match(other, other.ranked[:FIRST_CANDIDATES])
         best = max(
             [best, *others],
             key=lambda view: self._promise(view) * (1.2 if view is self.view else 1),
@@ -149,20 +149,22 @@ class Search:
         self.widen()
         return True
 
-    def learn(self) -> bool:
-        """Run the learned matcher on the likeliest keyframe that has not had it; False if none is left."""
-        # A weak pose may be misleading, so its keyframes take turns with the best matched.
-        by_pose = self.contenders and (len(self._learned) % 2 or self._is_sure())
-        ranked = [*(self._seeing(self.contenders[0]) if by_pose else ()), *self._by_count()]
-        fresh = [index for index in ranked if (False, index) not in self._learned]
-        self._match_learned(self.view, fresh[:1])
+    def learn(self, turn: int) -> int:
+        """Run the learned matcher on the likeliest keyframe that has not had it; returns its matches' count."""
+        # Noise and blur spare the coarse pass more, so the passes take turns.
+        view = self.views[-1 - turn % len(self.views)]
+        ranked = [*(self._seeing(self.hypotheses[0]) if self._is_sure() else ()), *self._by_count()]
+        fresh = [index for index in ranked if (view, index) not in self._learned][:1]
+        self._match_learned(view, fresh)
         self._solve()
-        return bool(fresh)
+        return sum(len(self._learned[view, index]) for index in fresh)
 
     def challenge(self) -> None:
         """Give whatever could contradict the leader as much matching as the leader has had."""
         view, leader = self.view, self.hypotheses[0]
-        learned = sum((False, index) in self._learned for index in leader.keyframes)
+        learned = sum(
+            not seen.mirrored and index in leader.keyframes for seen, index in self._learned
+        )
         doubles = self._with.neighbourhoods.doubles(leader.pose, leader.scene_distance)
         places = [self._around(pose, leader.scene_distance) for pose in doubles]
         self._match(view, [index for near in places for index in near[:2]])
@@ -177,7 +179,7 @@ class Search:
             for each in self.contenders:
                 near = self._seeing(each)
                 self._match(view, near[:KEYFRAMES_EACH])
-                self._match_learned(view, near[:learned])
+                self._match_learned(view, near[: min(learned, 2)])
             self._solve()
         self._challenge_mirrored(view, learned)
 
@@ -196,10 +198,12 @@ class Search:
         """Buildings are symmetric enough that a mirrored image can find a very convincing pose."""
         viewer = self._with.viewer
         if view not in self._mirrors:
-            sure = self._is_sure()
-            turns = () if not viewer.steering.turns else (180,) if sure else viewer.steering.turns
+            # An image flipped upside down is a mirrored one at another roll.
+            turns = viewer.steering.turns[3::4] if self._is_sure() else viewer.steering.turns[1::2]
             with self._with.stopwatch("retrieval"):
-                (self._mirrors[view],) = viewer.likeliest(view, (0, *turns), True, 1)
+                (self._mirrors[view],) = viewer.likeliest(
+                    view, (0, *turns), True, 1, self._is_sure()
+                )
             self._match(self._mirrors[view], self._mirrors[view].ranked[:2])
             hint = self._promise(self._mirrors[view]) / max(1, self._promise(view))
             if self._with.method.kind.steers_poorly and hint > CONTENDING_SHARE / 3:
@@ -212,7 +216,9 @@ class Search:
         self._solve(mirrored=True)
         if learned:
             ranked = self.mirrored.keyframes if self.mirrored else []
-            self._match_learned(mirror, [*ranked, *self._by_count(mirrored=True)][:learned])
+            self._match_learned(
+                mirror, [*ranked, *self._by_count(mirrored=True)][: min(learned, 2)]
+            )
             self._solve(mirrored=True)
 
     def _search_beyond(self, view: View, leader: Hypothesis) -> None:
@@ -242,15 +248,15 @@ class Search:
     def _match_learned(self, view: View, keyframes: Iterable[int]) -> None:
         matcher = self._with.method.match
         for index in keyframes:
-            if matcher and (view.mirrored, index) not in self._learned:
+            if matcher and (view, index) not in self._learned:
                 with self._with.stopwatch("learned matching"):
                     found = match_learned(view.query, self.map_.keyframe(index), matcher)
-                self._learned[view.mirrored, index] = found
+                self._learned[view, index] = found
 
     def _parts(self, mirrored: bool) -> list[Matches]:
         """Nearest neighbours come first, so that a pairing counts as learned only if none made it."""
         nearest = [found for view, found in self._nearest.items() if view.mirrored == mirrored]
-        learned = [found for (side, _), found in self._learned.items() if side == mirrored]
+        learned = [found for (view, _), found in self._learned.items() if view.mirrored == mirrored]
         return [*(each.matches for found in nearest for each in found.values()), *learned]
 
     def _solve(self, mirrored: bool = False) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import QueryFeatures
 from ros_vloc.retrieval.index import Retriever
+from ros_vloc.retrieval.layout import LayoutRanker
 
-RETRIEVED = 100
+RETRIEVED, LAID_OUT = 100, 4
 #: Extracts from the same picture at a roll in degrees, mirrored or not.
 Extract = Callable[[int, bool], QueryFeatures]
 
@@ -32,6 +33,7 @@ class View:
 @dataclass(frozen=True)
 class Viewer:
     index: Retriever
+    layout: LayoutRanker
     steering: Steering
 
     def view(
@@ -46,10 +48,22 @@ class Viewer:
         further = (turn - found.turn) % 360
         return self.steering.turned(found, further) if further else found
 
-    def likeliest(self, view: View, turns: Iterable[int], mirrored: bool, count: int) -> list[View]:
-        """Of the views at these further rolls, those that retrieval likes best."""
+    def likeliest(
+        self, view: View, turns: Iterable[int], mirrored: bool, count: int, easy: bool = False
+    ) -> list[View]:
+        """Of the views at these further rolls, those that retrieval likes best.
+
+        Only for an `easy` frame do the signatures alone tell.
+        """
         views = [self.view(view.found, view.extract, view.turn + turn, mirrored) for turn in turns]
-        return sorted(views, key=lambda other: -other.scores[0])[:count]
+
+        def promise(other: View) -> float:
+            first = other.ranked[:LAID_OUT]
+            return float(
+                other.scores[0] if easy else self.layout.scores(other.query.features, first).max()
+            )
+
+        return sorted(views, key=promise, reverse=True)[:count]
 
     def extracted(self, view: View) -> View:
         """The same view from the picture itself, for features whose descriptors steer poorly."""

@@ -1,0 +1,176 @@
+"""The decision on a pose, from made-up matches."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+import pytest
+
+from ros_vloc import Pose, Reason
+from ros_vloc.geometry.pnp import Correspondences
+from ros_vloc.relocalization import covariance, scoring
+from ros_vloc.relocalization.fitted import Fitted
+from ros_vloc.relocalization.hypotheses import Hypothesis, flipped, propose, recalibrated
+from ros_vloc.relocalization.matching import Guided, Matches
+from ros_vloc.relocalization.polishing import with_shutter
+from ros_vloc.retrieval.layout import agreement
+from support import assert_close
+
+PIXEL, HALF_VIEW = 1 / 300, np.array([0.55, 0.4])
+TRUTH = Pose.from_vectors((0.3, -0.2, 1.0), (5, -2, 1))
+seeds = pytest.mark.parametrize("seed", range(5))
+
+
+def matches_at(rng, count, pose=TRUTH, window=(-1, 1, -1, 1), depths=(2, 6), scale=1.0):
+    """Keypoints within a window of the view, whose landmarks a camera at `pose` would see there."""
+    rays = rng.uniform(window[0::2], window[1::2], (count, 2)) * HALF_VIEW
+    points = pose.apply(np.c_[rays, np.ones(count)] * rng.uniform(*depths, (count, 1))) * scale
+    rays = rays + rng.normal(0, PIXEL, rays.shape)
+    seen = Correspondences(rays, np.full(count, PIXEL), points, np.zeros((count, 3, 3)))
+    positions = np.clip((rays + HALF_VIEW) / (2 * HALF_VIEW[0]), 0, 1)
+    ids, keyframes = rng.integers(2**30, size=count), np.full(count, rng.integers(1000))
+    return Matches(positions, ids, keyframes, np.zeros(count, bool), seen)
+
+
+def with_rays(matches, rays):
+    return replace(matches, seen=replace(matches.seen, rays=rays))
+
+
+def clutter(rng, count, **options):
+    matches = matches_at(rng, count, **options)
+    return replace(matches, seen=replace(matches.seen, points=rng.permutation(matches.seen.points)))
+
+
+def verdict(*parts, map_lens=True, favour=0.0):
+    """The leader, and the verdict on it against every alternative that needs no image."""
+    hypotheses = propose(Matches.joined(parts))
+    if not hypotheses:
+        return None, scoring.Verdict(1, Reason.UNKNOWN_PLACE)
+    leader, *rivals = hypotheses
+    view = np.array([[0, 0], [1, 0], [1, 0.72], [0, 0.72]])
+    alternatives = [
+        scoring.unknown_place(leader),
+        scoring.moved_object(leader, leader, view, rivals),
+    ]
+    alternatives += [scoring.other_place(leader, rival, -favour) for rival in rivals]
+    if twin := flipped(leader):
+        alternatives.append(scoring.planar_flip(leader, twin))
+    if other := recalibrated(leader):
+        alternatives.append(scoring.other_lens(leader, other, map_lens))
+    return leader, scoring.judge(alternatives)
+
+
+def test_there_are_at_most_fifteen_fitted_numbers():
+    assert len(fields(Fitted)) <= 15
+
+
+@seeds
+def test_a_pose_is_found_among_clutter_with_the_same_odds_at_any_scale(seed):
+    risks = []
+    for scale in (0.1, 1, 100):
+        rng = np.random.default_rng(seed)
+        leader, decided = verdict(matches_at(rng, 60, scale=scale), clutter(rng, 150, scale=scale))
+        assert decided.reason is None
+        assert_close(leader.pose, Pose(TRUTH.rotation, TRUTH.translation * scale), 0.05 * scale, 1)
+        risks.append(scoring.unknown_place(leader).log_odds())
+    assert risks == pytest.approx([risks[1]] * 3, abs=0.01)
+
+
+@seeds
+@pytest.mark.parametrize("count", [20, 200, 1000])
+def test_clutter_alone_is_an_unknown_place(seed, count):
+    assert verdict(clutter(np.random.default_rng(seed), count))[1].reason is Reason.UNKNOWN_PLACE
+
+
+@seeds
+def test_a_double_is_ambiguous_however_many_matches_more_the_leader_has(seed):
+    rng, elsewhere = np.random.default_rng(seed), Pose.from_vectors((0, 0, 0), (10, 0, 0)) @ TRUTH
+    parts = matches_at(rng, 300), matches_at(rng, 120, elsewhere)
+    assert verdict(*parts)[1].reason is Reason.AMBIGUOUS
+    assert verdict(*parts[::-1])[1].risk == pytest.approx(verdict(*parts)[1].risk, rel=0.2)
+    assert verdict(*parts, favour=14)[1].reason is None
+
+
+@seeds
+def test_a_second_motion_refuses_a_large_object_s_pose_but_not_the_room_s(seed):
+    rng, moved = np.random.default_rng(seed), Pose.from_vectors((0, 0, 0), (0, 1, 0)) @ TRUTH
+    cabinet, rest = (
+        matches_at(rng, 300, moved, (-1, 0.1, -1, 1)),
+        matches_at(rng, 30, window=(0.3, 1, -1, 1)),
+    )
+    assert verdict(cabinet, rest)[1].reason is Reason.SCENE_CHANGED
+    leader, decided = verdict(matches_at(rng, 200), matches_at(rng, 25, moved, (0, 0.3, 0, 0.3)))
+    assert decided.reason is None
+    assert_close(leader.pose, TRUTH, 0.05, 1)
+
+
+@seeds
+def test_matches_in_one_small_part_may_be_one_object(seed):
+    matches = matches_at(np.random.default_rng(seed), 150, window=(0.5, 1, 0.5, 1))
+    assert verdict(matches)[1].reason is Reason.BUNCHED
+
+
+@seeds
+def test_a_distant_flat_patch_is_as_likely_seen_from_its_other_side(seed):
+    matches = matches_at(np.random.default_rng(seed), 60, Pose(), (-0.05, 0.05, -0.07, 0.07))
+    rays = matches.seen.points[:, :2] / matches.seen.points[:, 2:]
+    points = np.c_[rays, np.ones(60)] * 10 / (1 - 0.7 * rays[:, :1])  # on a slanted plane
+    leader = Hypothesis(Pose(), replace(matches, seen=replace(matches.seen, points=points)))
+    twin = flipped(leader)
+    assert twin.pose.distance_to(leader.pose)[1] > 40
+    assert scoring.judge([scoring.planar_flip(leader, twin)]).reason is Reason.AMBIGUOUS
+
+
+@seeds
+def test_another_lens_is_a_hypothesis(seed):
+    rng = np.random.default_rng(seed)
+    deep, flat = matches_at(rng, 200, depths=(3, 9)), matches_at(rng, 200, depths=(8, 8.01))
+    assert verdict(deep, map_lens=False)[1].reason is None
+    wrong = with_rays(deep, deep.seen.rays * rng.uniform(1.15, 1.3))
+    assert verdict(wrong, map_lens=False)[1].reason is not None
+    # A wall straight ahead cannot show the focal length, so only a lens that the map proved will do.
+    assert verdict(flat, map_lens=False)[1].reason is Reason.CALIBRATION
+    assert verdict(flat)[1].reason is None
+
+
+@seeds
+def test_a_rolling_shutter_is_fitted_only_where_there_is_one(seed):
+    still = matches_at(np.random.default_rng(seed), 200)
+    x, y = still.seen.rays.T
+    panned = with_rays(still, np.c_[x - 0.06 * y * (1 + x * x), y - 0.06 * y * x * y])
+    rigid = propose(panned)[0]
+    fitted = with_shutter(rigid)
+    assert fitted.lens[4] == pytest.approx(0.06, abs=0.01)
+    assert fitted.pose.distance_to(TRUTH)[0] < min(0.02, rigid.pose.distance_to(TRUTH)[0])
+    assert np.abs(with_shutter(propose(still)[0]).lens).max() < 0.005
+
+
+def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own():
+    expected, whole = np.full(36, 10.0), np.full(36, 7.0)
+    holed = np.where(np.arange(36) < 3, 0, whole)
+    complete, partial = Guided(None, expected, whole), Guided(None, expected, holed)
+    assert scoring.missed(partial, complete) > 10
+    assert (
+        scoring.missed(complete, partial)
+        == scoring.missed(partial, partial)
+        == pytest.approx(0, abs=1e-9)
+    )
+
+
+def test_precision_is_judged_by_the_scene_s_distance_unless_metres_are_asked_for():
+    def sigmas(metres):
+        return np.diag([metres] * 3 + [0.002] * 3) ** 2
+
+    for distance in (0.3, 3, 300):
+        assert covariance.is_precise(sigmas(0.005 * distance), distance, 0)
+        assert not covariance.is_precise(sigmas(0.05 * distance), distance, 0)
+    assert not covariance.is_precise(sigmas(0.3), 300, 0.15)
+    assert covariance.is_precise(sigmas(0.4), 3, 0.5)
+
+
+@seeds
+def test_a_few_matches_that_shift_together_stand_out_from_many_that_do_not(seed):
+    first, second = np.random.default_rng(seed).uniform(0, 1, (2, 130, 2))
+    by_chance = agreement(first, second)[0]
+    second[:20] = first[:20] * 1.1 + (0.1, -0.05)
+    score, each = agreement(first, second)
+    assert score > 1.5 * by_chance and np.mean(np.argsort(-each)[:20] < 20) >= 0.8
