@@ -37,7 +37,7 @@ ODDS = {
     "moved": (-14.0, 2.0),
     "moved_by_cover": (5.0, 1.0),
 }
-SPREADS = {"independent": 1.0, "shared": 1.0, "turn": 1.0, "orbit": 1.0, "off_path": 0.01}
+SPREADS = {"independent": 2.0, "shared": 1.0, "turn": 2.0, "off_path": 2.0, "bent_off_path": 200.0}
 #: A wrong fix costs as much as this many right ones refused, and is kept these log odds from passing.
 WRONG_COST, MARGIN = 10.0, 1.0
 
@@ -139,7 +139,7 @@ def fit_spreads(samples: Sequence[Sample], start: Fitted) -> Fitted:
         surprises = np.einsum("ni,ni->n", errors, np.linalg.solve(whole, errors[..., None])[..., 0])
         # Student's t, so that a few wild truths do not widen every fix.
         return (
-            shares @ (np.linalg.slogdet(whole)[1] + 26 * np.log1p(surprises / 20))
+            shares @ (np.linalg.slogdet(whole)[1] + 106 * np.log1p(surprises / 100))
             + logs @ logs / 100
         )
 

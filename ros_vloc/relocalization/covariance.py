@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ros_vloc.geometry.pose import covariance_at_offset, largest_sigmas
@@ -15,32 +17,27 @@ from ros_vloc.store.uncertainty import keyframe_covariance
 MAX_RELATIVE_SIGMA = 0.03
 #: or if a wrong pose is within this many sigmas.
 SIGMAS_TO_WRONG = 2.5
+#: A larger disagreement than this is the given poses' own noise, which bends no landmark.
+ROUGH_DEGREES = 0.1
 _TURN = np.diag([0.0, 0, 0, 1, 1, 1])
 
 
 def sources_of_error(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
-    """The covariance that each source gives, at a weight of 1, in the order of `weights`."""
-    return np.array([*hypothesis.covariances(), *_shared_by_all(map_, hypothesis)])
+    """The covariance that each source gives, at a weight of 1, in the order of `weights`.
 
-
-def _shared_by_all(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
-    points, position = hypothesis.inliers.seen.points, hypothesis.pose.translation
-    lever = position - np.sort(points, axis=0)[len(points) // 2]
-    away = np.linalg.norm(map_.positions[hypothesis.keyframes[:6]] - position, axis=1).min()
-    orbit = covariance_at_offset(_TURN, lever)
-    return np.array(
-        [
-            _TURN,
-            orbit,
-            (np.eye(6) - _TURN) * away**2 + orbit * (away / hypothesis.scene_distance) ** 2,
-        ]
-    )
+    How far the map's images disagreed with its given poses measures the faults of its lens, shutter
+    and clock. They turn every fix, and bend the landmarks in ways that only a new viewpoint shows.
+    """
+    independent, shared = hypothesis.covariances()
+    offsets = map_.positions[hypothesis.keyframes[:6]] - hypothesis.pose.translation
+    parallax = np.linalg.norm(offsets, axis=1).min() / hypothesis.scene_distance
+    degrees, off_path = map_.quality.degrees_sigma, independent * parallax**2
+    turn = _TURN * math.radians(degrees) ** 2
+    return np.array([independent, shared, turn, off_path, off_path * min(degrees, ROUGH_DEGREES) ** 2])
 
 
 def weights(fitted: Fitted = FITTED) -> np.ndarray:
-    return np.array(
-        [fitted.independent, fitted.shared, fitted.turn**2, fitted.orbit**2, fitted.off_path**2]
-    )
+    return np.square([fitted.independent, fitted.shared, fitted.turn, fitted.off_path, fitted.bent_off_path])
 
 
 def local(map_: Map, hypothesis: Hypothesis, fitted: Fitted = FITTED) -> np.ndarray:
@@ -50,7 +47,7 @@ def local(map_: Map, hypothesis: Hypothesis, fitted: Fitted = FITTED) -> np.ndar
 
 def of_landmarks(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     """The part of that which more matches would not shrink."""
-    return np.asarray(np.tensordot(weights()[2:], _shared_by_all(map_, hypothesis), 1))
+    return np.asarray(np.tensordot(weights()[2:], sources_of_error(map_, hypothesis)[2:], 1))
 
 
 def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:

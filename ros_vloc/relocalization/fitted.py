@@ -11,7 +11,7 @@ class Fitted:
     sharpness: float = 6.0
     #: Nats added to both sides, so that next to no evidence gives even odds.
     inertia: float = 25.0
-    #: A match that only the learned matcher made, as a share of one by nearest neighbours.
+    #: A match that was chosen by its context, as a share of one whose descriptor was clearly the nearest.
     context_trust: float = 0.6
     #: The log odds of each alternative before the matches are weighed.
     unknown_place: float = -0.5
@@ -21,14 +21,15 @@ class Fitted:
     moved: float = -14.0
     #: The log odds of a moved object fall by this for each factor of e in the share of the view that it covers.
     moved_by_cover: float = 5.0
-    #: The covariance's weights: of independent noise, and of errors that neighbours share.
-    independent: float = 1.0
+    #: Factors on the sigmas that the matches give: by their noise, and by errors that neighbours share.
+    independent: float = 2.4
     shared: float = 1.0
-    #: The sigma of the errors that all landmarks share, in radians seen from the camera.
-    turn: float = 0.001
-    orbit: float = 0.001
-    #: The same for the way from the mapped views to the camera, as a share of its length.
-    off_path: float = 0.01
+    #: The sigma of a turn that all matches share, over the map's own disagreement with its poses.
+    turn: float = 2.0
+    #: A further factor on the noise's sigmas for each radian of parallax with the mapped views,
+    off_path: float = 1.5
+    #: and the same for each degree of the map's disagreement.
+    bent_off_path: float = 250.0
 
 
 FITTED = Fitted()

@@ -15,7 +15,7 @@ import numpy as np
 from ros_vloc.geometry.pose import Pose, largest_sigmas
 from ros_vloc.relocalization.fitted import FITTED, Fitted
 from ros_vloc.relocalization.hypotheses import Hypothesis, capped
-from ros_vloc.relocalization.matching import Guided
+from ros_vloc.relocalization.matching import CELLS, Guided
 from ros_vloc.relocalization.result import Reason, wrong_beyond
 
 #: A pose is published only when the chance that it is wrong is under this.
@@ -142,7 +142,7 @@ def other_place(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> A
 
 def planar_flip(leader: Hypothesis, twin: Hypothesis, favour: float = 0.0) -> Alternative:
     return Alternative(
-        Reason.AMBIGUOUS, "", *_unshared(leader, twin), 0, favour, harm(leader, twin)
+        Reason.AMBIGUOUS, "", *_net_of_each_cell(leader, twin), 0, favour, harm(leader, twin)
     )
 
 
@@ -150,7 +150,7 @@ def other_lens(leader: Hypothesis, rival: Hypothesis, map_lens: bool) -> Alterna
     """Where the matches cannot tell what the lens is, the rival's wide covariance does the harm."""
     risk = harm(leader, rival, sum(rival.covariances()))
     prior = "map_lens_wrong" if map_lens else "new_lens_wrong"
-    return Alternative(Reason.CALIBRATION, prior, *_unshared(leader, rival), harm=risk)
+    return Alternative(Reason.CALIBRATION, prior, *_net_of_each_cell(leader, rival), harm=risk)
 
 
 def mirror(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> Alternative:
@@ -192,6 +192,17 @@ def missed(own: Guided, other: Guided) -> float:
 def _unshared(leader: Hypothesis, rival: Hypothesis) -> tuple[Support, Support]:
     gains = leader.nats - rival.nats
     return support(leader, np.maximum(gains, 0)), support(leader, np.maximum(-gains, 0))
+
+
+def _net_of_each_cell(leader: Hypothesis, rival: Hypothesis) -> tuple[Support, Support]:
+    """For two fits to the same landmarks, where either gains on some matches by noise alone."""
+    matches, gains = leader.matches, leader.nats - rival.nats
+    plain, both = (np.bincount(matches.cells, gains * kept, CELLS**2) for kept in (~matches.contextual, 1))
+    cells = np.arange(CELLS**2)
+    ours, theirs = (
+        (capped(cells, np.maximum(side * plain, 0)), capped(cells, np.maximum(side * both, 0))) for side in (1, -1)
+    )
+    return ours, theirs
 
 
 def harm(leader: Hypothesis, rival: Hypothesis, covariance: np.ndarray | None = None) -> float:
