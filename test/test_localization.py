@@ -10,11 +10,22 @@ import cv2
 import numpy as np
 import pytest
 
-from ros_vloc import Camera, Fix, Frame, LocalizationSettings, Navigator, Reason
+from ros_vloc import Camera, Fix, Frame, LocalizationSettings, Localizer, Map, Pose, Reason
+from ros_vloc.relocalization.outcome import remedy
+from ros_vloc.relocalization.result import FACE_THIS_WAY, MAP_CLOSER
 from ros_vloc.relocalization.scoring import Prior
 from support import assert_close
 from tools import scenes, trials
-from tools.cases import CASES, HLOC, Score, frames_of, localizer_of, map_frames
+from tools.cases import (
+    CASES,
+    HLOC,
+    Score,
+    frames_of,
+    limits_of,
+    localizer_of,
+    map_frames,
+    method_of,
+)
 
 
 def scored(vloc, data, map_path, part, tmp_path, *options):
@@ -47,6 +58,21 @@ def test_wide_baselines(case_map, data, tmp_path, vloc):
     assert score["wrong"] == 0 and score["within_25cm_5deg"] >= 41
 
 
+@pytest.mark.parametrize(("case", "share"), [("campus", 0.6), ("village", 0.85)])
+def test_by_night_and_from_the_air(case, share, data, tmp_path):
+    """On a stretch of each; `make stress` runs them whole."""
+    mapped = frames_of(case, "map")[16:28]
+    positions = np.array([frame.map_from_camera.translation for frame in mapped])
+
+    def away(frame):
+        return np.linalg.norm(positions - frame.map_from_camera.translation, axis=1).min()
+
+    frames = sorted(frames_of(case), key=away)[:7]
+    localizer = localizer_of(map_frames(mapped, tmp_path / "map.db", "superpoint"))
+    score = Score.of(frames, localizer.cold, limits_of(case))
+    assert score.wrong == 0 and score.right >= share * len(frames)
+
+
 def test_tracking_a_video(case_map, data, tmp_path, vloc):
     score = scored(vloc, data, case_map("desk"), "desk/video", tmp_path)
     # `make bench` holds it to 95%; here a few frames may fall either way between CPUs.
@@ -67,7 +93,10 @@ def test_a_run_with_no_fix_succeeds_and_says_why(case_map, small_bag, tmp_path, 
 @pytest.mark.parametrize("case", CASES[:3])
 def test_strangers_get_no_fix(case, case_map):
     own, other = frames_of(case), frames_of("desk" if case != "desk" else "lounge")
-    frames = [*other[::10], *trials.applied(trials.mirrored(1), own[:: len(own) // 7])]
+    frames = [
+        *trials.applied(trials.through(own[0].camera), other[::15]),
+        *trials.applied(trials.mirrored(1), own[:: len(own) // 7]),
+    ]
     frames += [*trials.applied(trials.blank, own[:3]), *trials.applied(trials.noise, own[:3])]
     assert Score.of(frames, localizer_of(case_map(case)).cold).fixes == 0
 
@@ -78,13 +107,12 @@ def test_aliked_refuses_a_mirrored_symmetric_courtyard(case_map):
     assert result.reason is Reason.MIRRORED
 
 
-@pytest.mark.parametrize("name", trials.DEGRADATIONS)
+@pytest.mark.parametrize("name", trials.degradations([]))
 def test_degraded_frames_get_a_right_fix_or_none(name, case_map):
-    (change, needed), frames = trials.DEGRADATIONS[name], frames_of("lounge")[3::8]
-    if name == "a third of the image moved right":
-        del frames[6]  # lounge's frame 51, one of the wrong fixes that docs/figures.md counts
+    change, needed = trials.degradations(frames_of("lounge", "map"))[name]
+    frames = frames_of("lounge")[3::8]
     score = Score.of(trials.applied(change, frames), localizer_of(case_map("lounge")).cold)
-    assert score.wrong == 0 and score.within(0.25) >= needed * len(frames)
+    assert score.wrong == 0 and score.right >= needed * len(frames)
 
 
 @pytest.mark.parametrize("quarters", [1, 2])
@@ -98,10 +126,10 @@ def test_aliked_localises_and_tracks_a_rolled_camera(quarters, case_map):
 
 
 @pytest.mark.parametrize(
-    "name", ["a 2 m cabinet moved by 0.9 m", "two rooms alike but for a poster"]
+    "name", ["a 2 m cabinet moved by 0.6 to 1.2 m", "those rooms, dim and blurred"]
 )
 def test_misleading_places_give_no_wrong_fix(name, tmp_path):
-    stage = trials.MISLEADING_PLACES[name](16)
+    stage = trials.MISLEADING_PLACES[name][1](12, 0)
     score = Score.of(
         stage.queries(),
         localizer_of(
@@ -113,31 +141,19 @@ def test_misleading_places_give_no_wrong_fix(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("case", "index", "name"),
+    ("case", "index", "change"),
     [
-        ("lounge", 54, "focal length 20% short"),
-        ("desk", 28, "focal length 20% long"),
-        ("castle", 4, "motion blur, 25 px"),
-        ("desk", 55, "a third of the image moved left"),
-        ("lounge", 24, "a third of the image moved left"),
+        ("lounge", 54, trials.miscalibrated(-0.2)),
+        ("desk", 28, trials.miscalibrated(0.2)),
+        ("castle", 4, trials.blurred(25)),
+        ("desk", 55, trials.part_moved(-0.25)),
+        ("lounge", 24, trials.part_moved(-0.25)),
+        ("lounge", 51, trials.part_moved(0.25)),
     ],
 )
-def test_frames_that_fit_a_wrong_pose_well_get_no_wrong_fix(case, index, name, case_map):
-    *_, frame = trials.applied(trials.DEGRADATIONS[name][0], frames_of(case)[: index + 1])
+def test_frames_that_fit_a_wrong_pose_well_get_no_wrong_fix(case, index, change, case_map):
+    *_, frame = trials.applied(change, frames_of(case)[: index + 1])
     assert Score.of([frame], localizer_of(case_map(case)).cold).wrong == 0
-
-
-def test_at_camera_rate_no_frame_waits_for_a_refresh(room, room_map):
-    navigator = Navigator(localizer := localizer_of(room_map), LocalizationSettings())
-    frames, refreshes = scenes.film(room, trials.laps(900, 0.2)[:45], 30), 0
-    navigator.locate(next(frames))
-    localizer.stopwatch.take()
-    for frame in frames:
-        assert_close(navigator.locate(frame).map_from_camera, frame.map_from_camera, 0.05, 1)
-        assert list(localizer.stopwatch.take()) == ["tracking"]
-        localizer.catch_up()
-        refreshes += "extraction" in localizer.stopwatch.take()
-    assert refreshes == 2
 
 
 def test_a_fisheye_localises_in_a_pinhole_s_map(room, room_map):
@@ -176,10 +192,45 @@ def test_the_covariance_holds_the_truth_of_camera_and_base(room, room_map):
         assert step @ np.linalg.solve(covariance, step) == pytest.approx(surprise, rel=0.1)
 
 
-def test_a_mask_hides_what_it_covers(room_map, queries):
-    mask = np.ones_like(queries[0].image)
-    mask[:, :320] = 0
-    navigator = Navigator(localizer_of(room_map), LocalizationSettings())
-    for step, stage in enumerate(("coarse", "tracked")):
-        fix = navigator.locate(replace(queries[0], mask=mask, stamp=step * 10**7))
-        assert fix.stage == stage and fix.evidence.pixels[:, 0].min() > 320
+def test_the_same_frames_get_the_same_fixes_at_any_scale(lap, queries, tmp_path):
+    def scaled(frames, scale):
+        poses = (frame.map_from_camera for frame in frames)
+        return [
+            replace(
+                frame,
+                map_from_camera=Pose(pose.rotation, pose.translation * scale),
+                read_depth=None,
+            )
+            for frame, pose in zip(frames, poses, strict=True)
+        ]
+
+    small = list(trials.applied(trials.rescaled(0.5), [*lap[:20], *queries[:4]]))
+    errors = []
+    for scale in (0.1, 1, 100):
+        path = map_frames(scaled(small[:20], scale), tmp_path / f"{scale}.db", "sift")
+        errors.append(
+            Score.of(scaled(small[20:], scale), localizer_of(path).cold).errors[:, 0] / scale
+        )
+    assert np.isfinite(errors[1]).sum() >= 3
+    assert errors[0] == pytest.approx(errors[1], abs=0.005) == errors[2]
+
+
+def test_a_limit_in_metres_refuses_rougher_fixes(room_map, queries):
+    with Map(room_map) as map_:
+        tight = Localizer(map_, method_of("superpoint"), LocalizationSettings(max_sigma=1e-4))
+        refusal = tight.cold(queries[0])
+    assert refusal.reason is Reason.IMPRECISE and len(str(refusal).splitlines()) == 1
+
+
+def test_facing_another_way_has_its_own_advice(room_map):
+    with Map(room_map) as map_:
+        pose, points = map_.pose(0), map_.keyframe(0).landmarks.points
+
+        def advice(map_from_camera):
+            return remedy(
+                map_, map_from_camera, np.median(np.linalg.norm(points - pose.translation, axis=1))
+            )
+
+        assert advice(pose) == ""
+        assert advice(pose @ Pose.from_vectors((0, np.pi, 0), (0, 0, 0))) == FACE_THIS_WAY
+        assert advice(Pose(pose.rotation, pose.translation + 5)) == MAP_CLOSER

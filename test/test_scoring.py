@@ -46,6 +46,8 @@ def verdict(*parts, map_lens=True, favour=0.0):
     if not hypotheses:
         return None, scoring.Verdict(1, Reason.UNKNOWN_PLACE)
     leader, *rivals = hypotheses
+    if (chance := scoring.judge([scoring.unknown_place(leader)])).reason:
+        return leader, chance
     view = np.array([[0, 0], [1, 0], [1, 0.72], [0, 0.72]])
     alternatives = [
         scoring.unknown_place(leader),

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from ros_vloc.relocalization.result import Reason, Refusal
+from tools import fault_trials, sequences
 from tools.cases import HLOC, Score
 from tools.corpus import DEGRADED, Maps, Trial, all_trials
 from tools.fit import left_out
@@ -22,7 +23,7 @@ from tools.killing import kill_trials
 from tools.processes import isolate
 from tools.table import Table
 
-PARTS = ("clean", "rendered", "strangers", "degraded", "misleading", "drives", "kills")
+PARTS = ("clean", "rendered", "strangers", "degraded", "misleading", "drives", "sequences", "kills")
 #: The fixes that each recording needs, within so many metres and 5 degrees or else merely right.
 TARGETS = {
     **{case: (HLOC[case][0], 0.05) for case in ("desk", "lounge", "castle")},
@@ -163,6 +164,10 @@ def main() -> int:
             report_frames(
                 table, Maps(Path(name), features), options.only, options.seed, options.size
             )
+        if "drives" in options.only:
+            fault_trials.report(table)
+        for features in options.features if "sequences" in options.only else ():
+            sequences.report(table, features)
         if "kills" in options.only:
             table.start("mapper killed", "trials", "keyframes lost", "maps finished afterwards")
             outcome = kill_trials(Path(name), 100, np.random.default_rng(0))

@@ -31,6 +31,10 @@ def between(
     return change
 
 
+def both(first: Change, second: Change) -> Change:
+    return lambda frame, rng: second(first(frame, rng), rng)
+
+
 def with_image(frame: Frame, image: np.ndarray) -> Frame:
     return replace(frame, image=np.clip(np.rint(image), 0, 255).astype(np.uint8))
 
@@ -246,6 +250,10 @@ def degradations(mapped: Sequence[Frame]) -> dict[str, tuple[Change, float]]:
         "overexposure, gain 4 to 9": (between(exposed, 4, 9), 0.1),
         "30 to 55% of the lens covered": (between(covered, 0.3, 0.55), 0.7),
         "65 to 85% of the lens covered": (between(covered, 0.65, 0.85), 0.1),
+        "blurred and half covered": (
+            both(between(blurred, 13, 25), between(covered, 0.4, 0.6)),
+            0.1,
+        ),
         "only a corner, 1/16 of the image": (corner_only, 0),
         "focal length 8 to 35% off": (between(miscalibrated, 0.08, 0.35, either_way=True), 0),
         "principal point 3 to 15% off": (between(off_centre, 0.03, 0.15), 0),
@@ -329,9 +337,7 @@ def dim_twin_rooms(queries: int, seed: int = 0) -> Stage:
     )
     return replace(
         stage,
-        queries=lambda: applied(
-            lambda frame, rng: dark(blur(frame, rng), rng), stage.queries(), seed
-        ),
+        queries=lambda: applied(both(blur, dark), stage.queries(), seed),
     )
 
 

@@ -33,11 +33,15 @@ def sources_of_error(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     parallax = np.linalg.norm(offsets, axis=1).min() / hypothesis.scene_distance
     degrees, off_path = map_.quality.degrees_sigma, independent * parallax**2
     turn = _TURN * math.radians(degrees) ** 2
-    return np.array([independent, shared, turn, off_path, off_path * min(degrees, ROUGH_DEGREES) ** 2])
+    return np.array(
+        [independent, shared, turn, off_path, off_path * min(degrees, ROUGH_DEGREES) ** 2]
+    )
 
 
 def weights(fitted: Fitted = FITTED) -> np.ndarray:
-    return np.square([fitted.independent, fitted.shared, fitted.turn, fitted.off_path, fitted.bent_off_path])
+    return np.square(
+        [fitted.independent, fitted.shared, fitted.turn, fitted.off_path, fitted.bent_off_path]
+    )
 
 
 def local(map_: Map, hypothesis: Hypothesis, fitted: Fitted = FITTED) -> np.ndarray:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization import covariance
 from ros_vloc.relocalization.decision import Decision
 from ros_vloc.relocalization.hypotheses import Hypothesis
@@ -41,8 +42,12 @@ def outcome(decision: Decision, search: Search, max_sigma: float) -> Result:
     if best:
         evidence = evidence_of(best, search.view.query.side, evidence)
     if reason:
-        remedy = _remedy(search.map_, best) if best and reason in _FOR_WANT_OF_MATCHES else ""
-        return Refusal(reason, evidence, remedy)
+        advice = (
+            remedy(search.map_, best.pose, best.scene_distance)
+            if best and reason in _FOR_WANT_OF_MATCHES
+            else ""
+        )
+        return Refusal(reason, evidence, advice)
     assert decision.refined and decision.covariance is not None
     result = fix_of(
         search.map_, decision.refined, decision.covariance, decision.stage, evidence, max_sigma
@@ -68,14 +73,14 @@ def fix_of(
 ) -> Result:
     """For a pose that is right, with its `local` covariance."""
     if not covariance.is_precise(local, best.scene_distance, max_sigma):
-        return Refusal(Reason.IMPRECISE, evidence, _remedy(map_, best))
+        return Refusal(Reason.IMPRECISE, evidence, remedy(map_, best.pose, best.scene_distance))
     whole = local + covariance.of_keyframes(map_, best)
     return Fix(best.pose, whole, len(best.inliers), stage, evidence, best.scene_distance)
 
 
-def _remedy(map_: Map, best: Hypothesis) -> str:
-    pose = best.pose
-    ranges = np.linalg.norm(map_.positions - pose.translation, axis=1) / best.scene_distance
+def remedy(map_: Map, pose: Pose, scene_distance: float) -> str:
+    """What the map lacks for a camera at about this pose; empty if nothing."""
+    ranges = np.linalg.norm(map_.positions - pose.translation, axis=1) / scene_distance
     if ranges.min() > FAR_SHARE:
         return MAP_CLOSER
     cosines = map_.rotations[ranges <= FAR_SHARE, :, 2] @ pose.rotation[:, 2]

@@ -18,7 +18,7 @@ from ros_vloc.relocalization.outcome import outcome
 from ros_vloc.relocalization.passes import Passes
 from ros_vloc.relocalization.polishing import polished
 from ros_vloc.relocalization.result import Reason, Refusal, Result
-from ros_vloc.relocalization.scoring import Prior
+from ros_vloc.relocalization.scoring import Prior, is_sure
 from ros_vloc.relocalization.search import Search, Searcher
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
@@ -27,7 +27,8 @@ MIN_KEYPOINTS = 20
 #: The learned matcher gets up to this many turns, while it finds this many matches in each.
 LEARNED_TURNS, PROMISING_MATCHES = 4, 25
 #: Beyond this sigma for its distance, a pose is worth more nearest neighbours.
-SETTLED_SIGMA = 0.012
+SETTLED_SIGMA = 0.015
+HOPELESS_RISK = 0.1
 
 
 class Relocalizer:
@@ -142,5 +143,8 @@ def _by_nearest(search: Search, stage: str) -> Iterator[str]:
 
 
 def _is_settled(decision: Decision) -> bool:
-    precise = decision.relative_sigma < SETTLED_SIGMA * (1 + (decision.stage != "coarse"))
-    return not decision.verdict.reason and precise
+    coarse = decision.stage == "coarse"
+    if decision.verdict.reason:
+        # More matches cannot lift a strong objection to a pose that has plenty; only luck could.
+        return decision.verdict.risk > HOPELESS_RISK and is_sure(decision.hypotheses) and not coarse
+    return decision.relative_sigma < SETTLED_SIGMA * (1 if coarse else 2)

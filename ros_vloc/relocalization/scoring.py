@@ -23,16 +23,19 @@ RISK = 0.002
 CHI2_95 = 12.592  # of six dimensions
 #: Any three matches fit some pose exactly, and give it about these nats.
 FREE_NATS = 25.0
+#: Chance has never given this many times its usual evidence.
+SURE = 4.0
 #: The share of a prior's log odds that counts against chance.
 PRIOR_ON_CHANCE = 0.2
 #: However small the scene, a pose this share of its distance away is another place.
 ANOTHER_PLACE = 0.15
+#: A calibration that is off by this share of the focal length does at least this harm.
+GROSS_LENS, GROSS_LENS_HARM = 0.06, 0.1
 #: A cell of a true pose fails to match this often, and a false one matches at this share of the rate.
 UNMATCHABLE, LUCK = 0.02, 0.1
 
 #: Capped nats: of the nearest-neighbour matches alone, and of all.
 Support = tuple[float, float]
-NOTHING = 0.0, 0.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Alternative:
         """Evidence is compared by ratio: how much of it a true pose gets depends on how well its
         place happened to be mapped, so a margin of nats means little between two large sums."""
         ours, theirs = (
-            max(plain + fitted.context_trust * (both - plain) - self.chance, 0) + fitted.inertia
+            max(plain + fitted.context_trust * (both - plain) - self.chance + fitted.inertia, 1)
             for plain, both in (self.ours, self.theirs)
         )
         prior = getattr(fitted, self.prior) if self.prior else 0.0
@@ -115,11 +118,17 @@ def by_chance(hypothesis: Hypothesis) -> float:
     return FREE_NATS + 3 * math.log(len(hypothesis.matches))
 
 
+def is_sure(hypotheses: Sequence[Hypothesis]) -> bool:
+    """Whether some part of the map has been recognised beyond doubt, rightly placed or not."""
+    return any(each.score > SURE * by_chance(each) for each in hypotheses)
+
+
 def standing(hypothesis: Hypothesis, fitted: Fitted = FITTED) -> float:
-    """Its log odds against a pose with no evidence."""
-    return -Alternative(
-        Reason.WEAK, "", support(hypothesis), NOTHING, by_chance(hypothesis)
-    ).log_odds(fitted)
+    """Its log odds against a pose that chance gave."""
+    chance = by_chance(hypothesis)
+    return -Alternative(Reason.WEAK, "", support(hypothesis), (chance, chance), chance).log_odds(
+        fitted
+    )
 
 
 def unknown_place(leader: Hypothesis, favour: float = 0.0) -> Alternative:
@@ -127,7 +136,12 @@ def unknown_place(leader: Hypothesis, favour: float = 0.0) -> Alternative:
     chance = by_chance(leader)
     reason = Reason.WEAK if leader.score > 2 * chance else Reason.UNKNOWN_PLACE
     return Alternative(
-        reason, "unknown_place", support(leader), NOTHING, chance, -PRIOR_ON_CHANCE * favour
+        reason,
+        "unknown_place",
+        support(leader),
+        (chance, chance),
+        chance,
+        -PRIOR_ON_CHANCE * favour,
     )
 
 
@@ -149,6 +163,8 @@ def planar_flip(leader: Hypothesis, twin: Hypothesis, favour: float = 0.0) -> Al
 def other_lens(leader: Hypothesis, rival: Hypothesis, map_lens: bool) -> Alternative:
     """Where the matches cannot tell what the lens is, the rival's wide covariance does the harm."""
     risk = harm(leader, rival, sum(rival.covariances()))
+    if np.abs(rival.lens[:3]).max() > GROSS_LENS:  # then the fit may not have found its true error
+        risk = max(risk, GROSS_LENS_HARM)
     prior = "map_lens_wrong" if map_lens else "new_lens_wrong"
     return Alternative(Reason.CALIBRATION, prior, *_net_of_each_cell(leader, rival), harm=risk)
 
@@ -172,10 +188,14 @@ def moved_object(
     """
     outline, view = outline_of(refined.inliers.positions), outline_of(keypoints)
     chance, beyond = by_chance(leader), is_beyond(outline, leader.matches.positions)
-    theirs = max([NOTHING, *(support(rival, rival.nats * beyond) for rival in rivals)], key=sum)
-    reason = Reason.BUNCHED if theirs[1] < chance else Reason.SCENE_CHANGED
+    theirs = max(
+        [(chance, chance), *(support(rival, rival.nats * beyond) for rival in rivals)], key=sum
+    )
+    reason = Reason.BUNCHED if theirs[1] <= chance else Reason.SCENE_CHANGED
     cover = np.clip(cv2.contourArea(outline) / max(cv2.contourArea(view), 1e-9), 1e-3, 1)
-    return Alternative(reason, "moved", NOTHING, theirs, chance, -favour, cover=float(cover))
+    return Alternative(
+        reason, "moved", (chance, chance), theirs, chance, -favour, cover=float(cover)
+    )
 
 
 def missed(own: Guided, other: Guided) -> float:
@@ -197,10 +217,13 @@ def _unshared(leader: Hypothesis, rival: Hypothesis) -> tuple[Support, Support]:
 def _net_of_each_cell(leader: Hypothesis, rival: Hypothesis) -> tuple[Support, Support]:
     """For two fits to the same landmarks, where either gains on some matches by noise alone."""
     matches, gains = leader.matches, leader.nats - rival.nats
-    plain, both = (np.bincount(matches.cells, gains * kept, CELLS**2) for kept in (~matches.contextual, 1))
+    plain, both = (
+        np.bincount(matches.cells, gains * kept, CELLS**2) for kept in (~matches.contextual, 1)
+    )
     cells = np.arange(CELLS**2)
     ours, theirs = (
-        (capped(cells, np.maximum(side * plain, 0)), capped(cells, np.maximum(side * both, 0))) for side in (1, -1)
+        (capped(cells, np.maximum(side * plain, 0)), capped(cells, np.maximum(side * both, 0)))
+        for side in (1, -1)
     )
     return ours, theirs
 

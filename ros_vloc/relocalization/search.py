@@ -22,7 +22,7 @@ from ros_vloc.relocalization.matching import (
     match_nearest,
 )
 from ros_vloc.relocalization.nearby import Neighbourhoods
-from ros_vloc.relocalization.scoring import by_chance, is_beyond, outline_of
+from ros_vloc.relocalization.scoring import by_chance, is_beyond, is_sure, outline_of
 from ros_vloc.relocalization.views import Extract, View, Viewer
 from ros_vloc.retrieval.index import Retriever, plain_index
 from ros_vloc.retrieval.layout import LayoutRanker
@@ -36,8 +36,6 @@ FIRST_CANDIDATES, ALL_CANDIDATES = 4, 6
 KEYFRAMES_EACH = 4
 #: So many other places are tried, if they do this share as well as the best by a cheaper measure.
 OTHER_PLACES, CONTENDING_SHARE = 3, 0.6
-#: A pose with this many times the evidence of chance shows the camera's roll.
-SURE = 4.0
 GUIDED_KEYFRAMES = 6
 #: What lies beyond the leader's inliers is searched alone if it has this share of the keypoints.
 MUCH_BEYOND = 0.3
@@ -127,7 +125,7 @@ class Search:
     def roll(self) -> bool:
         """Go on at another roll if one matches better: the camera may be on its side."""
         viewer, best, poorly = self._with.viewer, self.view, self._with.method.kind.steers_poorly
-        if self._is_sure():
+        if is_sure(self.hypotheses):
             return False
         with self._with.stopwatch("retrieval"):
             others = viewer.likeliest(best, viewer.steering.turns, False, 1 + poorly)
@@ -153,7 +151,10 @@ class Search:
         """Run the learned matcher on the likeliest keyframe that has not had it; returns its matches' count."""
         # Noise and blur spare the coarse pass more, so the passes take turns.
         view = self.views[-1 - turn % len(self.views)]
-        ranked = [*(self._seeing(self.hypotheses[0]) if self._is_sure() else ()), *self._by_count()]
+        ranked = [
+            *(self._seeing(self.hypotheses[0]) if is_sure(self.hypotheses) else ()),
+            *self._by_count(),
+        ]
         fresh = [index for index in ranked if (view, index) not in self._learned][:1]
         self._match_learned(view, fresh)
         self._solve()
@@ -199,10 +200,14 @@ class Search:
         viewer = self._with.viewer
         if view not in self._mirrors:
             # An image flipped upside down is a mirrored one at another roll.
-            turns = viewer.steering.turns[3::4] if self._is_sure() else viewer.steering.turns[1::2]
+            turns = (
+                viewer.steering.turns[3::4]
+                if is_sure(self.hypotheses)
+                else viewer.steering.turns[1::2]
+            )
             with self._with.stopwatch("retrieval"):
                 (self._mirrors[view],) = viewer.likeliest(
-                    view, (0, *turns), True, 1, self._is_sure()
+                    view, (0, *turns), True, 1, is_sure(self.hypotheses)
                 )
             self._match(self._mirrors[view], self._mirrors[view].ranked[:2])
             hint = self._promise(self._mirrors[view]) / max(1, self._promise(view))
@@ -272,9 +277,6 @@ class Search:
             else:
                 self.matches = matches
                 self.hypotheses = propose(matches, [each.pose for each in self.contenders])
-
-    def _is_sure(self) -> bool:
-        return any(each.score > SURE * by_chance(each) for each in self.hypotheses)
 
     def _promise(self, view: View) -> float:
         return max((each.agreement for each in self._nearest[view].values()), default=0)

@@ -117,16 +117,23 @@ class Window:
         # A frame that adds nothing has no fix of its own: that would be odometry in disguise.
         if leader.newest.gain <= 0 or len(own.inliers) < MIN_POINTS:
             return None
-        nats = scoring.FREE_NATS + 3 * math.log(len(leader.nats))
-        chance = nats, nats
+        chance = scoring.FREE_NATS + 3 * math.log(len(leader.nats))
+        nothing = chance, chance
         alternatives = [
-            Alternative(Reason.WEAK, "unknown_place", leader.support(), chance),
+            Alternative(Reason.WEAK, "unknown_place", leader.support(), nothing, chance),
             Alternative(
-                Reason.BUNCHED, "moved", chance, chance, -favour(leader), cover=_cover(leader)
+                Reason.BUNCHED,
+                "moved",
+                nothing,
+                nothing,
+                favour=-favour(leader),
+                cover=_cover(leader),
             ),
         ]
         alternatives += [
-            Alternative(Reason.MIRRORED, "mirrored", leader.support(), scoring.support(mirrored))
+            Alternative(
+                Reason.MIRRORED, "mirrored", leader.support(), scoring.support(mirrored), chance
+            )
             for part in self._parts
             if (mirrored := part.evidence.mirrored)
         ]
@@ -136,18 +143,16 @@ class Window:
                 leader.support(np.maximum(gains, 0)),
                 rival.support(np.maximum(-gains, 0)),
             )
-            harm = scoring._harm(own, rival.newest.hypothesis)
+            harm = scoring.harm(own, rival.newest.hypothesis)
             alternatives.append(
                 Alternative(
-                    Reason.AMBIGUOUS, "", ours, theirs, favour(rival) - favour(leader), harm
+                    Reason.AMBIGUOUS, "", ours, theirs, chance, favour(rival) - favour(leader), harm
                 )
             )
         if scoring.judge(alternatives).reason:
             return None
         map_ = self._relocalizer.searcher.map_
-        local = leader.newest.covariance + np.tensordot(
-            covariance.weights()[2:], covariance.sources_of_error(map_, own)[2:], 1
-        )
+        local = leader.newest.covariance + covariance.of_landmarks(map_, own)
         evidence = evidence_of(own, max(frame.camera.size), refusal.evidence)
         fix = fix_of(map_, own, local, "window", evidence, self._relocalizer.max_sigma)
         return replace(fix, unaided=False) if isinstance(fix, Fix) else None
