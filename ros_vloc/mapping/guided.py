@@ -13,19 +13,24 @@ def best_along_lines(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each line, its likest point within reach, or -1 unless that point likes it best too.
 
-    A point is within reach when its column of (3, M) `points`, times the line, is under 1 in size.
+    `lines` is (N, 2, 3). A point is within reach when its column of (3, M) `points`, times the first
+    of the two, is under 1 in size, and times the second is positive.
     Also returns the similarities of each line's best and second-best points.
     """
     partners, scores = np.full(len(lines), -1), np.zeros((len(lines), 2), np.float32)
     chosen, distances = np.zeros(len(others), np.float32), np.empty(len(others), np.float32)
     for row in range(len(lines)):
-        a, b, c = lines[row, 0], lines[row, 1], lines[row, 2]
+        a, b, c = lines[row, 0, 0], lines[row, 0, 1], lines[row, 0, 2]
+        d, e, f = lines[row, 1, 0], lines[row, 1, 1], lines[row, 1, 2]
         for column in range(len(others)):
             distances[column] = abs(
                 a * points[0, column] + b * points[1, column] + c * points[2, column]
             )
         for column in range(len(others)):
-            if distances[column] < 1:
+            if (
+                distances[column] < 1
+                and d * points[0, column] + e * points[1, column] + f * points[2, column] > 0
+            ):
                 score = np.float32(0)
                 for index in range(others.shape[1]):
                     score += descriptors[row, index] * others[column, index]

@@ -8,6 +8,7 @@ import numpy as np
 
 from ros_vloc.features.nearest import mutual_nearest
 from ros_vloc.geometry.camera import homogeneous
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.two_view import (
     depths,
     epipolar_errors,
@@ -21,6 +22,8 @@ from ros_vloc.mapping.scene import Poses, Scene
 MIN_PAIR_MATCHES = 15
 RANSAC_PIXELS = 2.0
 AMPLE_MATCHES = 150
+#: Below this many radians, noise may put a point behind the cameras.
+FLAT_PARALLAX = 0.01
 
 #: Along a line few keypoints compete, so a match may be less alike, and less clearly the best.
 GUIDED_LENIENCE, GUIDED_RATIO = 0.1, 0.95
@@ -78,7 +81,10 @@ def match_guided(
     scaled = homogeneous(other_rays) / scene.pixel_sizes[scene.span(second), None]
     one, other = _descriptors(scene, first), _descriptors(scene, second)
     partners, scores = best_along_lines(
-        lines.astype(np.float32), np.ascontiguousarray(scaled.T / pixels, np.float32), one, other
+        np.stack([lines, _nearer_than_infinity(relative, rays)], axis=1).astype(np.float32),
+        np.ascontiguousarray(scaled.T / pixels, np.float32),
+        one,
+        other,
     )
     best, runner_up = scores.T
     found = (partners >= 0) & (best >= least - GUIDED_LENIENCE)
@@ -90,10 +96,20 @@ def match_guided(
     matches = np.c_[np.flatnonzero(found), partners[found]]
     pair = rays[matches[:, 0]], other_rays[matches[:, 1]]
     plausible = (depths(relative, *pair).min(axis=1) > 0) | (
-        parallax(relative.rotation, *pair) < 0.01
+        parallax(relative.rotation, *pair) < FLAT_PARALLAX
     )
     matches = (matches[plausible] + scene.starts[[first, second]]).astype(np.int32)
     return Pair(first, second, matches) if len(matches) >= MIN_PAIR_MATCHES // 2 else None
+
+
+def _nearer_than_infinity(first_from_second: Pose, rays: np.ndarray) -> np.ndarray:
+    """For each of the first camera's rays, the half of the second's picture that it may lie in."""
+    far = homogeneous(rays) @ first_from_second.rotation
+    origin = first_from_second.inverse().translation
+    nearer = origin[:2] * far[:, 2:] - far[:, :2] * origin[2]
+    nearer /= np.maximum(np.linalg.norm(nearer, axis=1, keepdims=True), 1e-30)
+    offsets = FLAT_PARALLAX - np.sum(nearer * far[:, :2], axis=1) / np.maximum(far[:, 2], 1e-9)
+    return np.where(far[:, 2:] > 0, np.c_[nearer, offsets], (0, 0, 1))
 
 
 def _descriptors(scene: Scene, index: int) -> np.ndarray:

@@ -60,12 +60,12 @@ def disagreement(scene: Scene, pair: Pair, first_from_second: Pose) -> float:
     return float(np.degrees(np.median(errors)))
 
 
-def at_odds(scene: Scene, pairs: Sequence[Pair]) -> list[Pair]:
+def at_odds(scene: Scene, pairs: Sequence[Pair], degrees: float = MAX_DEGREES / 2) -> list[Pair]:
     """The pairs that the given poses do not fit, as on either side of a jump."""
     return [
         pair
         for pair in pairs
-        if disagreement(scene, pair, scene.given.between(pair.first, pair.second)) > MAX_DEGREES / 2
+        if disagreement(scene, pair, scene.given.between(pair.first, pair.second)) > degrees
     ]
 
 

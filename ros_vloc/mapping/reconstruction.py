@@ -14,6 +14,7 @@ from ros_vloc.features.method import Kind
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping import pairs as choose
 from ros_vloc.mapping.adjustment import Adjusted, adjust, through_lenses
+from ros_vloc.mapping.advice import untied_stretches
 from ros_vloc.mapping.loops import (
     Link,
     close_loops,
@@ -25,6 +26,7 @@ from ros_vloc.mapping.loops import (
 from ros_vloc.mapping.matching import Pair, match_freely, match_guided
 from ros_vloc.mapping.pose_check import at_odds, check_depths, check_landmarks, check_poses
 from ros_vloc.mapping.priors import KINDS, Odometry, Places, Prior
+from ros_vloc.mapping.repeats import as_posed, keypoint_depths, true_to_chains, true_to_depths
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
@@ -70,7 +72,13 @@ class _Work:
         """With new landmarks, from matches that these poses guide."""
         scene, poses = through_lenses(prior), state.poses
         couples = couples | choose.overlapping(scene, poses, state.tracks)
-        pairs = self._each(couples, "matching", partial(match_guided, scene, poses, pixels))
+        known = keypoint_depths(scene, poses, state.tracks)
+
+        def match(first: int, second: int, least: float) -> Pair | None:
+            pair = match_guided(scene, poses, pixels, first, second, least)
+            return pair if pair and true_to_depths(scene, poses, known, pair) else None
+
+        pairs = self._each(couples, "matching", match)
         tracks = triangulate(scene, poses, pairs, pixels)
         return Adjusted(poses, tracks, max(state.pixel_sigma, pixels / 6))
 
@@ -91,6 +99,7 @@ class _Work:
 def _reconstruct(work: _Work) -> Structure:
     scene, consecutive = work.scene, choose.consecutive(work.scene)
     pairs = work.match_freely(consecutive, "checking the poses")
+    pairs = true_to_chains(scene, [as_posed(scene, p, work.kind.least_similarity) for p in pairs])
     check_poses(scene, pairs)
     check_depths(scene, pairs)
     tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)
@@ -116,6 +125,7 @@ def _reconstruct(work: _Work) -> Structure:
         _quality(state, prior, count_loops(links) if isinstance(prior, Odometry) else 0),
         signatures,
         arrays,
+        untied_stretches(scene, links, spread, distance) if floats(prior) else (),
     )
 
 

@@ -1,0 +1,42 @@
+"""What to tell whoever drove: which stretches of a drifting map no loop ties."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ros_vloc.geometry.frame import SECOND
+from ros_vloc.mapping.loops import Link
+from ros_vloc.mapping.scene import Scene
+
+#: A way shorter than this many times the distance to the scene is neither a loop nor a stretch.
+SHORTEST_WAY = 3.0
+MAX_NAMED = 3
+
+
+def untied_stretches(
+    scene: Scene, links: Sequence[Link], covariances: np.ndarray, distance: float
+) -> tuple[str, ...]:
+    shortest = SHORTEST_WAY * distance
+    tied = np.ones(len(scene), bool)  # each keyframe, to the next
+    tied[scene.steps[:, 0]] = False
+    for link in links:
+        first, last = sorted((link.pair.first, link.pair.second))
+        tied[first:last] |= scene.travelled_between(first, last) > shortest
+    ends = np.flatnonzero(np.diff(tied, prepend=True)).reshape(-1, 2)
+    ways = sorted(((scene.travelled_between(*both), *both) for both in ends), reverse=True)
+    named = []
+    for way, first, last in (entry for entry in ways[:MAX_NAMED] if entry[0] > shortest):
+        start, end = (scene.stamps[[first, last]] - scene.stamps[0]) / SECOND
+        sigma = np.sqrt(np.trace(covariances[first : last + 1, :3, :3], axis1=1, axis2=2).max())
+        named.append(f"from {start:.0f} s to {end:.0f} s ({way:.0f} m, good to {2 * sigma:.2f} m)")
+    if not named:
+        return ()
+    more = sum(way > shortest for way, _, _ in ways[MAX_NAMED:])
+    return (
+        f"The poses drift, and no loop ties the drive {', or '.join(named)}"
+        + (f", or {more} shorter stretches." if more else "."),
+        "To tie a stretch, drive on from its end to a place passed before it, "
+        "and pass that again facing the same way.",
+    )
