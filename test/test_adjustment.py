@@ -10,12 +10,17 @@ from ros_vloc import Map, Pose
 from ros_vloc.evaluation.figures import CHI2_95
 from ros_vloc.mapping import adjustment
 from ros_vloc.mapping.cholesky import Cholesky
+from ros_vloc.mapping.editing import grafted
+from ros_vloc.mapping.extension import settled_keyframes
 from ros_vloc.mapping.matching import match_freely
 from ros_vloc.mapping.priors import Odometry
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Scene
 from ros_vloc.mapping.triangulation import triangulate
+from ros_vloc.progress import silent
+from ros_vloc.store.records import Header
 from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariance
+from ros_vloc.store.writer import MapWriter
 from tools import scenes
 from tools.drift import erring_steadily, keyframe_errors
 from tools.made_up_keyframes import KIND, MadeUpKeyframes, weaving
@@ -116,11 +121,28 @@ def test_poses_in_any_unit_give_the_same_map(report):
         assert np.allclose(scaled[2], sigmas, rtol=0.2)
 
 
+def test_keyframes_added_to_a_map_are_solved_with_only_those_near_them(tmp_path, monkeypatch):
+    made = MadeUpKeyframes(weaving(60), weaving(60))
+    old = [made[index] for index in range(57)]
+    with MapWriter(tmp_path / "map.db") as writer:
+        header = Header(KIND.name, KIND.weights_hash, "map")
+        writer.finish(header, old.__getitem__, reconstruct(old, KIND))
+    base, solved = Map(writer.path), []
+
+    def counting(keyframes, *others):
+        solved.append(len(keyframes))
+        return reconstruct(keyframes, *others)
+
+    monkeypatch.setattr("ros_vloc.mapping.editing.reconstruct", counting)
+    new = [replace(made[index], recording="later") for index in range(57, 60)]
+    (_, structure), _ = grafted(base, [*settled_keyframes(base), *new], silent)
+    assert solved[0] < 30 and len(structure.signatures) == len(structure.poses) == 60
+    assert len(np.intersect1d(structure.landmark_ids[56], structure.landmark_ids[57])) > 30
+    assert np.abs(keyframe_errors(structure.poses, made.truths, aligned=False)).max() < 0.005
+
+
 def test_a_released_map_has_covariances_too(data):
-    for path in (data / "released").glob("*.db"):
-        with Map(path) as map_:
-            assert KEYFRAME_COVARIANCES not in map_.arrays
-            sigmas = np.sqrt(np.diag(keyframe_covariance(map_, 0)))
-            assert sigmas[0] == pytest.approx(map_.quality.position_sigma) and sigmas.min() > 0
-            return
-    pytest.fail("no released map was found")
+    with Map(data / "released" / "format1-castle-superpoint.db") as map_:
+        assert KEYFRAME_COVARIANCES not in map_.arrays
+        sigmas = np.sqrt(np.diag(keyframe_covariance(map_, 0)))
+        assert sigmas[0] == pytest.approx(map_.quality.position_sigma) and sigmas.min() > 0

@@ -12,11 +12,13 @@ from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.picker import KeyframePicker, Verdict
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.store.records import Keyframe
+from ros_vloc.store.uncertainty import keyframe_covariance
 from support import assert_close
 from support.folders import write_tum
 from tools import scenes
 from tools.cases import HLOC, frames_of, localizer_of, map_frames, method_of
-from tools.drift import drifted, error_after_alignment, keyframe_errors
+from tools.drift import drifted, erring_steadily, error_after_alignment, keyframe_errors
+from tools.render import Renderer
 
 SMALL = scenes.CAMERA.resized(400, 300)
 
@@ -69,7 +71,9 @@ def test_landmarks_lie_on_the_scene_and_good_poses_stay_put(room, room_map):
 
 
 def test_working_in_small_batches_gives_the_same_map(small_lap, small_map, tmp_path, monkeypatch):
-    monkeypatch.setattr("ros_vloc.mapping.tracks.BATCH", 500)
+    monkeypatch.setattr("ros_vloc.mapping.groups.BATCH", 500)
+    monkeypatch.setattr("ros_vloc.mapping.groups.SORTED_BATCHES", 4)
+    monkeypatch.setattr("ros_vloc.store.writer._AVERAGED", 300)
     whole = Map(small_map)
     batched = Map(map_frames(small_lap, tmp_path / "batched.db", "sift", depth=False))
     assert whole.landmark_count > 500
@@ -143,6 +147,42 @@ def test_drift_and_a_jump_are_taken_out_by_loops(case_map, tmp_path):
         error_after_alignment(localizer_of(x), frames_of(case)) for x in (case_map(case), path)
     )
     assert mended < 1.5 * clean
+
+
+def test_odometry_that_errs_steadily_is_put_right_with_no_loop(tmp_path):
+    corridor = Renderer(scenes.box((-3, -1.2, 0), (23, 1.2, 2.6), seed=3, inside=True))
+    along, turns = np.arange(0, 20, 0.5), np.arange(0, np.pi, np.pi / 12)
+    bases = [scenes.on_floor(x, -0.3, 0) for x in along]
+    bases += [scenes.on_floor(20 + 0.3 * np.sin(a), -0.3 * np.cos(a), a) for a in turns]
+    bases += [scenes.on_floor(20 - x, 0.3, np.pi) for x in along]
+    frames = list(scenes.film(corridor, bases, 1, scenes.CAMERA.resized(320, 240)))
+    with MapBuilder(tmp_path / "map.db", settings=MappingSettings("sift", depth=False)) as builder:
+        for frame, base in zip(frames, erring_steadily(bases), strict=True):
+            builder.add(replace(frame, map_from_camera=base @ scenes.BASE_FROM_CAMERA))
+        summary = builder.finish()
+    map_, truth = Map(tmp_path / "map.db"), {f.stamp: f.map_from_camera for f in frames}
+    truths = [truth[keyframe.stamp] for keyframe in map_]
+
+    def worst(poses):
+        return np.linalg.norm(keyframe_errors(poses, truths)[:, :3], axis=1).max()
+
+    assert worst([keyframe.given_pose for keyframe in map_]) > 1
+    assert worst(map_.structure().poses) < 0.25
+    assert "no loop ties the drive from 0 s to 91 s" in summary
+    ends, middle = (np.sqrt(keyframe_covariance(map_, index)[0, 0]) for index in (0, 20))
+    assert ends > 0.05 > middle
+
+
+@pytest.mark.parametrize("step", [0.4, 0.5, 0.6])
+def test_bays_that_repeat_every_metre_map_with_their_walls_in_place(step, tmp_path):
+    bay = scenes.box((0, -1.2, 0), (1, 1.2, 2.6), seed=4, inside=True)[2:]
+    corridor = Renderer([panel for x in range(-1, 20) for panel in scenes.shifted(bay, x, 0)])
+    bases = [scenes.on_floor(step * index, 0, 0) for index in range(10)]
+    frames = scenes.film(corridor, bases, camera=SMALL)
+    map_ = Map(map_frames(frames, tmp_path / "map.db", "sift", depth=False))
+    _, y, z = map_.structure().points.T
+    assert map_.quality.largest_shift < 0.005
+    assert np.mean(np.min(np.abs([np.abs(y) - 1.2, z, z - 2.6]), axis=0) < 0.1) > 0.75
 
 
 @cache

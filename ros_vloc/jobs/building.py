@@ -205,7 +205,7 @@ def extended_map(extension: Extension, draft: MapFile, progress: Progress) -> Ed
             "%d keyframes could not be placed in agreement with the others, and are left out",
             left_out,
         )
-    return grafted(base, keyframes, reconstruct(keyframes, base.kind, progress))
+    return grafted(base, keyframes, progress)[0]
 
 
 def _feed(builder: MapBuilder, frames: Source, progress: Progress) -> str:

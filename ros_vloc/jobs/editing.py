@@ -17,7 +17,6 @@ from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.mapping.editing import Edited, grafted, transformed, without
 from ros_vloc.mapping.extension import settled_keyframes
 from ros_vloc.mapping.merging import align
-from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.unseen import no_longer_seen
 from ros_vloc.progress import Progress, silent
 from ros_vloc.sources.point_lists import read_point_pairs
@@ -72,9 +71,8 @@ def merge_maps(
         )
         writer.start(map_.header, (k for part in (settled_keyframes(map_), added) for k in part))
         with MapFile(writer.draft_path) as draft:
-            joint = reconstruct(draft, map_.kind, progress)
-            keyframes, structure = grafted(map_, draft, joint)
-            writer.finish(map_.header, keyframes, replace(structure, quality=joint.quality))
+            (keyframes, structure), quality = grafted(map_, draft, progress)
+            writer.finish(map_.header, keyframes, replace(structure, quality=quality))
         warn_of_untraining(map_)
     return describe_result(writer.path, structure)
 

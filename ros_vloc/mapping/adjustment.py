@@ -44,10 +44,13 @@ def adjust(start: Adjusted, prior: Prior, iterations: Iterable[int]) -> Adjusted
     state, layout = start, _layout(prior.scene, start.tracks)
     for _ in iterations:
         poses = step(state.poses, _evidence(state, prior, layout), prior)
-        scene = through_lenses(prior)
-        tracks = state.tracks.carried(scene, state.poses, poses)
-        state = Adjusted(poses, tracks, _pixel_sigma(scene, poses, tracks))
+        state = _following(state, poses, through_lenses(prior))
     return state
+
+
+def _following(state: Adjusted, poses: Poses, scene: Scene) -> Adjusted:
+    tracks = state.tracks.carried(scene, state.poses, poses)
+    return Adjusted(poses, tracks, _pixel_sigma(scene, poses, tracks))
 
 
 def through_lenses(prior: Prior) -> Scene:

@@ -23,7 +23,8 @@ def untied_stretches(
     tied[scene.steps[:, 0]] = False
     for link in links:
         first, last = sorted((link.pair.first, link.pair.second))
-        tied[first:last] |= scene.travelled_between(first, last) > shortest
+        apart = np.linalg.norm(link.pose.translation - scene.given.positions[link.pair.first])
+        tied[first:last] |= scene.travelled_between(first, last) > shortest + apart
     ends = np.flatnonzero(np.diff(tied, prepend=True)).reshape(-1, 2)
     ways = sorted(((scene.travelled_between(*both), *both) for both in ends), reverse=True)
     named = []

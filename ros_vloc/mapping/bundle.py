@@ -50,7 +50,7 @@ def _project(
 def reproject(bundle: Bundle, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each observation, its error in pixels (infinite from behind), and its landmark's depth."""
     rotations, positions, owners, rays, pixel_sizes, _, keypoints, bounds, _ = bundle
-    errors, depths = np.empty(len(keypoints)), np.empty(len(keypoints))
+    errors, depths = np.empty(len(keypoints), np.float32), np.empty(len(keypoints), np.float32)
     for landmark in range(len(points)):
         for row in range(bounds[landmark], bounds[landmark + 1]):
             keypoint = keypoints[row]

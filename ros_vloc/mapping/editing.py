@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.pose import Pose
+from ros_vloc.mapping.extension import FetchedKeyframes
 from ros_vloc.mapping.placements import OWN_PIXELS, misses
+from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Keyframes
-from ros_vloc.retrieval.index import index_images
+from ros_vloc.progress import Progress
+from ros_vloc.retrieval.index import index_images, plain_index
 from ros_vloc.store.reader import Map
-from ros_vloc.store.records import LOOKALIKES, Keyframe, Structure
+from ros_vloc.store.records import LOOKALIKES, TRAINED, Keyframe, Quality, Structure
 from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariances, moved_covariances
 
 Edited = tuple[Callable[[int], Keyframe], Structure]
 #: A keyframe left with fewer landmarks could never give a fix.
 MIN_LANDMARKS = 8
+#: A new keyframe is solved with so many of the nearest old ones, and of those that look most like it.
+NEAREST, ALIKE = 12, 6
+REGROWTH = 1.25
 
 
 def transformed(map_: Map, new_from_old: Pose) -> Edited:
@@ -48,50 +56,86 @@ def transformed(map_: Map, new_from_old: Pose) -> Edited:
     )
 
 
-def grafted(base: Map, keyframes: Keyframes, joint: Structure) -> Edited:
-    """`base` as it is, with the keyframes after its own added as `joint` solved them all.
+def grafted(base: Map, keyframes: Keyframes, progress: Progress) -> tuple[Edited, Quality]:
+    """`base` as it is, with the keyframes after its own added; and how well those agreed with it.
 
-    Nothing of the old map is touched, so removing the new keyframes gives it back.
+    They are solved with only the old keyframes near them. Nothing of the old map is touched, so
+    removing the new keyframes gives it back.
     """
-    old, count = base.structure(), len(base)
+    count = len(base)
+    near = _keyframes_near(base, (keyframes[index] for index in range(count, len(keyframes))))
+    rows = [*near, *range(count, len(keyframes))]
+    solved = FetchedKeyframes([partial(keyframes.__getitem__, row) for row in rows])
+    joint, old, first = reconstruct(solved, base.kind, progress), base.structure(), len(near)
     # For each joint landmark, the old one that it is. The spare last entries serve the id -1.
     same = np.full(len(joint.points) + 1, -1)
-    for ids, old_ids in zip(joint.landmark_ids, old.landmark_ids, strict=False):
+    for ids, row in zip(joint.landmark_ids, near, strict=False):
+        old_ids = old.landmark_ids[row]
         both = (ids >= 0) & (old_ids >= 0)
         same[ids[both]] = old_ids[both]
     # Two that are taken for one old landmark could give it to a keyframe twice.
     same[np.setdiff1d(np.arange(len(same)), np.unique(same, return_index=True)[1])] = -1
-    for index in range(count, len(keyframes)):
+    for index in range(first, len(solved)):
         ids = joint.landmark_ids[index]
-        rows = np.flatnonzero(same[ids] >= 0)
-        missed = misses(keyframes[index], joint.poses[index], old.points[same[ids[rows]]], rows)
-        same[ids[rows[missed > OWN_PIXELS]]] = -1
-    added = np.setdiff1d(np.concatenate(joint.landmark_ids[count:]), [-1])
+        known = np.flatnonzero(same[ids] >= 0)
+        missed = misses(solved[index], joint.poses[index], old.points[same[ids[known]]], known)
+        same[ids[known[missed > OWN_PIXELS]]] = -1
+    added = np.setdiff1d(np.concatenate(joint.landmark_ids[first:]), [-1])
     added = added[same[added] < 0]
     same[added] = len(old.points) + np.arange(len(added))
 
     doubles = joint.arrays[LOOKALIKES]
-    new_positions = np.array([pose.translation for pose in joint.poses[count:]])
+    new_positions = np.array([pose.translation for pose in joint.poses[first:]])
     doubles = np.concatenate([base.lookalikes, doubles[_found_at(doubles, new_positions)]])
     # `joint` took the old keyframes as exact, so each new one shares the error of the nearest.
     settled = keyframe_covariances(base)
     unsettled = settled[cKDTree(base.positions).query(new_positions)[1]]
-    if KEYFRAME_COVARIANCES in joint.arrays:
-        unsettled += joint.arrays[KEYFRAME_COVARIANCES][count:]
-    return lambda index: base[index] if index < count else keyframes[index], replace(
-        joint,
-        poses=old.poses + joint.poses[count:],
+    unsettled += joint.arrays[KEYFRAME_COVARIANCES][first:]
+
+    def keyframe(index: int) -> Keyframe:
+        return base[index] if index < count else keyframes[index]
+
+    signatures, arrays = _index_grown(base, keyframe, len(keyframes))
+    structure = Structure(
+        poses=old.poses + joint.poses[first:],
         points=np.concatenate([old.points, joint.points[added]]),
         covariances=np.concatenate([old.covariances, joint.covariances[added]]),
-        landmark_ids=old.landmark_ids + [same[ids] for ids in joint.landmark_ids[count:]],
+        landmark_ids=old.landmark_ids + [same[ids] for ids in joint.landmark_ids[first:]],
         quality=old.quality,
-        arrays=joint.arrays
+        signatures=signatures,
+        arrays=arrays
         | {
             LOOKALIKES: doubles,
             KEYFRAME_COVARIANCES: np.concatenate([settled, unsettled], dtype=np.float32),
         },
         inherited=count,
     )
+    return (keyframe, structure), joint.quality
+
+
+def _keyframes_near(base: Map, keyframes: Iterable[Keyframe]) -> list[int]:
+    """Those that stand nearest to any of these, or look most like one, with their neighbours."""
+    tree, index, chosen = cKDTree(base.positions), plain_index(base), set()
+    for keyframe in keyframes:
+        nearest = tree.query(keyframe.given_pose.translation, min(NEAREST, len(base)))[1]
+        alike = index.rank(keyframe.features, ALIKE)[0]
+        chosen |= {*np.atleast_1d(nearest), *alike, *base.neighbours(alike[0])[:NEAREST]}
+    return sorted(map(int, chosen))
+
+
+def _index_grown(
+    base: Map, keyframe: Callable[[int], Keyframe], count: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The vocabulary is learned again each time that the map has grown by a set share."""
+    if int(math.log(count, REGROWTH)) > int(math.log(len(base), REGROWTH)):
+        return index_images(lambda index: keyframe(index).features, count)
+    vocabulary = plain_index(base).vocabulary
+    added = [
+        vocabulary.signature(keyframe(index).features.descriptors)
+        for index in range(len(base), count)
+    ]
+    arrays = {name: x for name, x in base.arrays.items() if not name.startswith(TRAINED)}
+    return np.concatenate([base.signatures, added]), arrays
 
 
 def _found_at(doubles: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -64,7 +64,8 @@ class _Work:
     progress: Progress
 
     def match_freely(self, couples: Iterable[choose.Couple], task: str) -> list[Pair]:
-        return self._each(couples, task, partial(match_freely, self.scene, strongest=STRONGEST))
+        match = partial(match_freely, self.scene, strongest=STRONGEST)
+        return list(self._each(couples, task, match))
 
     def match_again(
         self, state: Adjusted, prior: Prior, couples: set[choose.Couple], pixels: float
@@ -90,10 +91,10 @@ class _Work:
         couples: Iterable[choose.Couple],
         task: str,
         match: Callable[[int, int, float], Pair | None],
-    ) -> list[Pair]:
+    ) -> Iterator[Pair]:
         todo = self.progress(sorted(couples), task)
         found = in_parallel(lambda couple: match(*couple, self.kind.least_similarity), todo)
-        return [pair for pair in found if pair]
+        return filter(None, found)
 
 
 def _reconstruct(work: _Work) -> Structure:
@@ -111,6 +112,7 @@ def _reconstruct(work: _Work) -> Structure:
     suspects = work.match_freely(revisits - consecutive, "finding loops") + at_odds(scene, pairs)
     measured = measure_links(scene, tracks, suspects, distance)
     links = trusted(measured)
+    del tracks, index  # a large map needs the room
 
     state, prior, spread = _settle_poses(work, pairs, links, distance)
     tracks = from_depth(scene, state.poses, prune(scene, state.poses, state.tracks, FINE_PIXELS))
@@ -125,7 +127,7 @@ def _reconstruct(work: _Work) -> Structure:
         _quality(state, prior, count_loops(links) if isinstance(prior, Odometry) else 0),
         signatures,
         arrays,
-        untied_stretches(scene, links, spread, distance) if floats(prior) else (),
+        advice=untied_stretches(scene, links, spread, distance) if floats(prior) else (),
     )
 
 

@@ -21,7 +21,7 @@ MIN_WITNESSES = 8
 #: A pair whose depths differ from those known by more than this ratio matched something else.
 MAX_DEPTH_RATIO = 1.3
 #: The share of a pair's keypoints that must have a double within so many pixels of the poses' lines.
-MIN_DOUBLES, POSED_PIXELS = 0.2, 3.0
+MIN_DOUBLES, POSED_PIXELS = 0.1, 3.0
 
 
 def as_posed(scene: Scene, pair: Pair, least: float) -> Pair:

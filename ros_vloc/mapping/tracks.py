@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,15 +10,6 @@ import numpy as np
 
 from ros_vloc.mapping.bundle import Bundle, refine, reproject
 from ros_vloc.mapping.scene import Poses, Scene
-
-#: Matches worked on at once. Each takes about 1 kB while it is.
-BATCH = 30_000
-
-
-def batches(groups: np.ndarray) -> Iterator[slice]:
-    """Slices of these sorted labels that split no group; one empty slice if there are none."""
-    cuts = np.unique([0, *np.searchsorted(groups, groups[::BATCH])])
-    return map(slice, cuts, [*cuts[1:], len(groups)])
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from ros_vloc.features.nearest import best_of_each
 from ros_vloc.geometry.camera import homogeneous
+from ros_vloc.mapping.groups import BATCH, batches, first_of_each_set
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
-from ros_vloc.mapping.tracks import Tracks, batches
+from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.parallel import in_parallel
 
 HYPOTHESES = 3
@@ -21,28 +20,29 @@ ROUNDS = 5
 MAX_RELATIVE_SIGMA = 0.5
 
 
-def triangulate(scene: Scene, poses: Poses, pairs: Sequence[Pair], pixels: float) -> Tracks:
+def triangulate(scene: Scene, poses: Poses, pairs: Iterable[Pair], pixels: float) -> Tracks:
     """Landmarks whose keypoints are all within `pixels` of where they should be."""
-    matches = np.concatenate([np.empty((0, 2), np.int32), *(pair.matches for pair in pairs)])
-    matches = matches[_agree_on_depth(scene, poses, matches, pixels)]
-    sets = _connected_sets(matches, len(scene.rays))[1][matches[:, 0]]
-    order = np.argsort(sets, kind="stable")
+    gathered = bytearray()  # which grows in place, so the pairs need not all be held as well
+    for pair in pairs:
+        gathered += pair.matches.astype(np.int32).tobytes()
+    matches = np.frombuffer(gathered, np.int32).reshape(-1, 2)
+    matches[~_agree_on_depth(scene, poses, matches, pixels)] = 0  # which joins nothing
+    sets = first_of_each_set(matches, len(scene.rays))[matches[:, 0]]
+    sets[matches[:, 0] == matches[:, 1]] = -1
     return Tracks.joined(
-        in_parallel(
-            lambda rows: _landmarks_of(scene, poses, matches[np.sort(order[rows])], pixels),
-            batches(sets[order]),
-        )
+        in_parallel(lambda rows: _landmarks_of(scene, poses, matches[rows], pixels), batches(sets))
     )
 
 
 def from_depth(scene: Scene, poses: Poses, tracks: Tracks) -> Tracks:
     """Add a landmark for each keypoint that has a depth and no match."""
     lone = np.flatnonzero((tracks.landmark_of(scene) < 0) & (scene.depths > 0))
-    points = (
-        poses.positions[scene.owners[lone]]
-        + _directions(scene, poses, lone) * scene.depths[lone, None]
-    )
-    return Tracks.joined([tracks, Tracks(points, lone, np.arange(len(lone)))])
+    parts = [tracks]
+    for some in np.array_split(lone, len(lone) // BATCH + 1):
+        offsets = _directions(scene, poses, some) * scene.depths[some, None]
+        points = poses.positions[scene.owners[some]] + offsets
+        parts.append(Tracks(points, some, np.arange(len(some))))
+    return Tracks.joined(parts)
 
 
 def prune(scene: Scene, poses: Poses, tracks: Tracks, pixels: float) -> Tracks:
@@ -64,13 +64,6 @@ def _landmarks_of(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float
     return Tracks.joined(rounds)
 
 
-def _connected_sets(edges: np.ndarray, nodes: int) -> tuple[int, np.ndarray]:
-    """How many there are, and each node's."""
-    graph = sparse.coo_matrix((np.ones(len(edges), bool), edges.T), (nodes, nodes))
-    count, labels = connected_components(graph, directed=False)
-    return count, labels
-
-
 def _directions(scene: Scene, poses: Poses, keypoints: np.ndarray) -> np.ndarray:
     rotations = poses.rotations[scene.owners[keypoints]]
     return np.asarray(np.einsum("nij,nj->ni", rotations, homogeneous(scene.rays[keypoints])))
@@ -81,11 +74,8 @@ def _agree_on_depth(scene: Scene, poses: Poses, matches: np.ndarray, pixels: flo
 
     A false match can lie on the epipolar line, and a few would chain all tracks into one.
     """
-    if not len(matches):
-        return np.zeros(0, bool)
     ends, agrees = matches.ravel(), np.empty(matches.size, bool)
-    order = np.argsort(ends)
-    for rows in (order[batch] for batch in batches(ends[order])):
+    for rows in batches(ends):
         agrees[rows] = _near_median_depth(scene, poses, ends[rows], ends[rows ^ 1], pixels)
     return np.asarray(agrees.reshape(-1, 2).all(axis=1))
 
@@ -132,9 +122,9 @@ def _intersections(
 def _consensus(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -> Tracks:
     """For each connected set of keypoints, the point that most of them agree with."""
     keypoints, edges = np.unique(matches, return_inverse=True)
-    edges = edges.reshape(-1, 2)
-    count, labels = _connected_sets(edges, len(keypoints))
-    order = np.argsort(labels, kind="stable")
+    edges = edges.reshape(-1, 2).astype(np.int32)
+    firsts, labels = np.unique(first_of_each_set(edges, len(keypoints)), return_inverse=True)
+    count, order = len(firsts), np.argsort(labels, kind="stable")
     tracks = Tracks(np.zeros((count, 3)), keypoints[order], labels[order])
 
     candidates, trust = _intersections(scene, poses, matches)

@@ -22,7 +22,7 @@ MAX_KEYFRAMES = 2_000_000
 MAX_KEYPOINTS = 16_384
 MAX_FIELD_BYTES = 1 << 28
 #: A finished keyframe keeps this many keypoints that have no landmark, for later recordings to match.
-SPARE_KEYPOINTS = 130
+SPARE_KEYPOINTS = 32
 
 #: The first column of each is its primary key.
 TABLES: dict[str, dict[str, type]] = {
@@ -114,7 +114,10 @@ def unpack_geometry(blob: bytes | bytearray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def keyframe_row(
-    index: int, keyframe: Keyframe, landmark_ids: np.ndarray | None = None
+    index: int,
+    keyframe: Keyframe,
+    landmark_ids: np.ndarray | None = None,
+    most_spare: int = MAX_KEYPOINTS,
 ) -> dict[str, Any]:
     """A keypoint that has a landmark goes by the landmark's descriptor, and stores none of its own."""
     features = keyframe.features
@@ -125,7 +128,7 @@ def keyframe_row(
         -1 if landmark_ids is None else landmark_ids,
     )
     spare = keypoints["landmark"] < 0
-    kept = ~spare | (np.cumsum(spare) <= SPARE_KEYPOINTS) | (landmark_ids is None)
+    kept = ~spare | (np.cumsum(spare) <= most_spare)
     signs = b""
     if keyframe.deviations:
         keypoints["deviation"] = keyframe.deviations.sizes

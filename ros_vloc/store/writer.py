@@ -19,11 +19,10 @@ import sqlite_utils
 from ros_vloc.errors import VlocError
 from ros_vloc.expect import as_path
 from ros_vloc.features.method import KINDS
-from ros_vloc.features.types import unit
 from ros_vloc.output import Output, check_output, put_in_place, writing
 from ros_vloc.store import schema
 from ros_vloc.store.covisibility import covisibility, strongest_links
-from ros_vloc.store.deviations import Deviations
+from ros_vloc.store.deviations import KEPT, Deviations
 from ros_vloc.store.integrity import write_checksums
 from ros_vloc.store.reader import Map, MapFile, journal_of
 from ros_vloc.store.records import Header, Keyframe, Structure
@@ -31,7 +30,12 @@ from ros_vloc.store.records import Header, Keyframe, Structure
 log = logging.getLogger(__name__)
 
 NEIGHBOURS = 20
-_BLOCK = 8192
+#: So many landmarks' descriptors are averaged at once, and so many of those are packed.
+_AVERAGED, _BLOCK = 65_536, 8192
+_DESCRIPTORS = (
+    "SELECT descriptor FROM json_each(?) AS wanted "
+    "CROSS JOIN landmarks ON landmarks.id = wanted.value"
+)
 _INSERT_KEYFRAME = f"INSERT INTO keyframes VALUES (:{', :'.join(schema.TABLES['keyframes'])})"
 
 
@@ -285,41 +289,55 @@ def _insert_structure(
     structure: Structure,
     length: int,
 ) -> None:
-    # A landmark's descriptor is the mean of its keypoints'.
-    sums = np.zeros((len(structure.points), length), np.float16)
-    settled = np.zeros(len(sums) + 1, bool)
-    settled[-1] = True  # so that -1, for no landmark, adds to none
-    for index, ids in enumerate(structure.landmark_ids):
-        if index == structure.inherited:
-            settled[:-1] = sums.any(axis=1)
-        rows = ~settled[ids]
-        sums[ids[rows]] = sums[ids[rows]] + keyframe_at(index).features.descriptors[rows]
+    _insert_landmarks(database, keyframe_at, structure, length)
     links = strongest_links(covisibility(structure.landmark_ids, len(structure.points)), NEIGHBOURS)
     placements = zip(structure.landmark_ids, structure.poses, links, strict=True)
     for index, (ids, pose, (near, _)) in enumerate(placements):
         keyframe = keyframe_at(index)
         stored = keyframe.features.descriptors.copy()
-        stored[ids >= 0] = unit(sums[ids[ids >= 0]].astype(np.float32))
+        rows = np.flatnonzero(ids[:KEPT] >= 0)
+        blobs = database.execute(_DESCRIPTORS, (json.dumps(ids[rows].tolist()),))
+        stored[rows] = schema.unpack_descriptors(b"".join(blob for (blob,) in blobs), length)
         deviations = Deviations.of(keyframe.own_features().descriptors - stored)
-        keyframe = replace(keyframe, deviations=deviations)
-        database.execute(_INSERT_KEYFRAME, schema.keyframe_row(index, keyframe, ids))
+        # One from a finished map keeps what that kept.
+        most_spare = len(ids) if keyframe.deviations else schema.SPARE_KEYPOINTS
+        row = schema.keyframe_row(index, replace(keyframe, deviations=deviations), ids, most_spare)
+        database.execute(_INSERT_KEYFRAME, row)
         placement = index, schema.pack_pose(pose), near.astype("<i4").tobytes()
         database.execute("INSERT INTO placements VALUES (?, ?, ?)", placement)
         database.execute(
             "INSERT INTO signatures VALUES (?, ?)", (index, structure.signatures[index].tobytes())
         )
-    for start in range(0, len(sums), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        descriptors = schema.pack_descriptors(sums[block].astype(np.float32))
-        geometry = np.zeros(len(descriptors), schema.GEOMETRY)
-        geometry["point"] = structure.points[block]
-        geometry["covariance"] = structure.covariances[(block, *schema.UPPER_TRIANGLE)]
-        rows = zip(itertools.count(start), _blobs(geometry), _blobs(descriptors))
-        database.executemany("INSERT INTO landmarks VALUES (?, ?, ?)", rows)
     _insert_arrays(database, structure.arrays)
     database.execute(
         "INSERT INTO meta VALUES ('quality', ?)", (json.dumps(asdict(structure.quality)),)
     )
+
+
+def _insert_landmarks(
+    database: sqlite3.Connection,
+    keyframe_at: Callable[[int], Keyframe],
+    structure: Structure,
+    length: int,
+) -> None:
+    """A landmark's descriptor is the mean of its keypoints'."""
+    for first in range(0, len(structure.points), _AVERAGED):
+        sums = np.zeros((min(_AVERAGED, len(structure.points) - first), length), np.float32)
+        settled = np.zeros(len(sums), bool)
+        for index, ids in enumerate(structure.landmark_ids):
+            if index == structure.inherited:
+                settled = sums.any(axis=1)
+            rows = np.flatnonzero((ids >= first) & (ids < first + len(sums)))
+            if len(rows := rows[~settled[ids[rows] - first]]):
+                sums[ids[rows] - first] += keyframe_at(index).features.descriptors[rows]
+        for start in range(0, len(sums), _BLOCK):
+            descriptors = schema.pack_descriptors(sums[start : start + _BLOCK])
+            block = slice(first + start, first + start + len(descriptors))
+            geometry = np.zeros(len(descriptors), schema.GEOMETRY)
+            geometry["point"] = structure.points[block]
+            geometry["covariance"] = structure.covariances[(block, *schema.UPPER_TRIANGLE)]
+            records = zip(itertools.count(block.start), _blobs(geometry), _blobs(descriptors))
+            database.executemany("INSERT INTO landmarks VALUES (?, ?, ?)", records)
 
 
 def _insert_arrays(database: sqlite3.Connection, arrays: Mapping[str, np.ndarray]) -> None:
