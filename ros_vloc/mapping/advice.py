@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
+from scipy import sparse
 
 from ros_vloc.geometry.frame import SECOND
-from ros_vloc.mapping.loops import Link
+from ros_vloc.mapping.loops import MIN_INLIERS
 from ros_vloc.mapping.scene import Scene
+from ros_vloc.store.covisibility import covisibility
 
 #: A way shorter than this many times the distance to the scene is neither a loop nor a stretch.
 SHORTEST_WAY = 3.0
@@ -16,15 +16,16 @@ MAX_NAMED = 3
 
 
 def untied_stretches(
-    scene: Scene, links: Sequence[Link], covariances: np.ndarray, distance: float
+    scene: Scene, landmark_ids: list[np.ndarray], covariances: np.ndarray, distance: float
 ) -> tuple[str, ...]:
-    shortest = SHORTEST_WAY * distance
+    shortest, positions = SHORTEST_WAY * distance, scene.given.positions
     tied = np.ones(len(scene), bool)  # each keyframe, to the next
     tied[scene.steps[:, 0]] = False
-    for link in links:
-        first, last = sorted((link.pair.first, link.pair.second))
-        apart = np.linalg.norm(link.pose.translation - scene.given.positions[link.pair.first])
-        tied[first:last] |= scene.travelled_between(first, last) > shortest + apart
+    shared = covisibility(landmark_ids, 1 + max(ids.max(initial=0) for ids in landmark_ids))
+    for first, last in zip(*sparse.triu(shared >= MIN_INLIERS).nonzero(), strict=True):
+        apart = np.linalg.norm(positions[last] - positions[first])
+        if scene.travelled_between(first, last) > apart + shortest:
+            tied[first:last] = True
     ends = np.flatnonzero(np.diff(tied, prepend=True)).reshape(-1, 2)
     ways = sorted(((scene.travelled_between(*both), *both) for both in ends), reverse=True)
     named = []

@@ -157,6 +157,12 @@ class Odometry(Prior):
         mounts = block_rows(turns, lenses + len(poses) + self.scene.lenses, len(self.others))
         return sparse.csr_matrix(sparse.eye(*mounts.shape, 6 * lenses) + mounts)
 
+    def turns_to_given_centres(self, poses: Poses) -> np.ndarray:
+        """The steps that make up for going back to each calibration's own principal point."""
+        x, y = self.others[self.scene.lenses, 2:4].T * ~self.scene.anchored
+        turns = poses.rotations[:, :, 0] * y[:, None] - poses.rotations[:, :, 1] * x[:, None]
+        return np.asarray(np.c_[np.zeros_like(turns), turns])
+
     def reported(self, poses: Poses) -> Poses:
         """What odometry with no drift would have said of these poses."""
         return poses.moved((self.offsets(poses) @ self.others.ravel()).reshape(-1, 6))

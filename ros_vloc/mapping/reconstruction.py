@@ -119,15 +119,16 @@ def _reconstruct(work: _Work) -> Structure:
     check_landmarks(scene, tracks, bool(pairs))
     arrays[LOOKALIKES] = lookalikes(scene, state.poses, measured)
     arrays[KEYFRAME_COVARIANCES] = spread.astype(np.float32)
+    landmark_ids = np.split(tracks.landmark_of(scene), scene.starts[1:-1])
     return Structure(
         [state.poses[index] for index in range(len(scene))],
         tracks.points,
         tracks.covariances(scene, state.poses, state.pixel_sigma),
-        np.split(tracks.landmark_of(scene), scene.starts[1:-1]),
+        landmark_ids,
         _quality(state, prior, count_loops(links) if isinstance(prior, Odometry) else 0),
         signatures,
         arrays,
-        advice=untied_stretches(scene, links, spread, distance) if floats(prior) else (),
+        advice=untied_stretches(scene, landmark_ids, spread, distance) if floats(prior) else (),
     )
 
 
@@ -153,9 +154,8 @@ def _settle_poses(
 
     if drift.sigmas > (SUSPECTED if loops else BELIEVED):
         state = work.adjust(work.match_again(state, odometry, couples, FINE_PIXELS), odometry)
-        fitted = _in_given_frame(state, odometry)
-        turn = Pose(fitted.poses.rotations[0] @ state.poses.rotations[0].T)
-        return fitted, odometry, moved_covariances(covariances(state, odometry), turn)
+        state, spread = _in_given_frame(state, odometry)
+        return state, odometry, spread
 
     places = Places(scene, distance)
     tracks = state.tracks.carried(scene, state.poses, scene.given)
@@ -166,12 +166,18 @@ def _settle_poses(
     return state, places, spread
 
 
-def _in_given_frame(state: Adjusted, odometry: Odometry) -> Adjusted:
-    """The map at its best overall fit to the given poses, with landmarks by the given calibration."""
-    scene, poses = odometry.scene, state.poses
+def _in_given_frame(state: Adjusted, odometry: Odometry) -> tuple[Adjusted, np.ndarray]:
+    """The map at its best overall fit to the given poses, and its keyframes' covariances.
+
+    Frames will come with the given calibration, so the landmarks are fitted to that again.
+    """
+    scene, poses, spread = odometry.scene, state.poses, covariances(state, odometry)
     if floats(odometry):
         poses = fitted_to(scene.given, poses, odometry.distance)
-    return Adjusted(poses, state.tracks.carried(scene, state.poses, poses), state.pixel_sigma)
+        spread = moved_covariances(spread, Pose(poses.rotations[0] @ state.poses.rotations[0].T))
+    poses = poses.moved(odometry.turns_to_given_centres(poses))
+    tracks = state.tracks.carried(scene, state.poses, poses)
+    return Adjusted(poses, tracks, state.pixel_sigma), spread
 
 
 def _quality(state: Adjusted, prior: Prior, loops: int) -> Quality:
