@@ -2,13 +2,15 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from ros_vloc import Fix, LocalizationSettings, Map, Navigator, Pose, Reason
 from ros_vloc.errors import VlocError
+from ros_vloc.geometry.frame import SECOND
 from ros_vloc.jobs.editing import Edit, merge_maps
 from support import assert_close
-from tools import scenes, trials
+from tools import faults, scenes, sites, trials
 from tools.cases import localizer_of, map_frames
 from tools.render import Renderer
 
@@ -98,3 +100,65 @@ def test_a_wrong_hint_does_not_stop_a_fix(room_map, queries):
     result = navigator.locate(queries[0])
     assert isinstance(result, Fix)
     assert_close(result.map_from_camera, queries[0].map_from_camera, 0.02, 0.3)
+
+
+def test_at_camera_rate_no_frame_waits_for_a_refresh(room, room_map):
+    navigator = Navigator(localizer := localizer_of(room_map), LocalizationSettings())
+    frames, refreshes = scenes.film(room, trials.laps(900, 0.2)[:45], 30), 0
+    navigator.locate(next(frames))
+    localizer.stopwatch.take()
+    for frame in frames:
+        assert_close(navigator.locate(frame).map_from_camera, frame.map_from_camera, 0.05, 1)
+        assert list(localizer.stopwatch.take()) == ["tracking"]
+        localizer.catch_up()
+        refreshes += "extraction" in localizer.stopwatch.take()
+    assert refreshes == 2
+
+
+def test_a_mask_hides_what_it_covers(room_map, queries):
+    mask = np.ones_like(queries[0].image)
+    mask[:, :320] = 0
+    navigator = Navigator(localizer_of(room_map), LocalizationSettings())
+    for step, stage in enumerate(("coarse", "tracked")):
+        fix = navigator.locate(replace(queries[0], mask=mask, stamp=step * 10**7))
+        assert fix.stage == stage and fix.evidence.pixels[:, 0].min() > 320
+
+
+def test_flow_does_not_stay_with_a_projector_s_dots(room, small_map):
+    bases = [scenes.round_the_room(0.05) @ scenes.on_floor(0, 0, step / 200) for step in range(14)]
+    navigator = Navigator(localizer_of(small_map), LocalizationSettings())
+    for frame in scenes.film(room, bases, 30, sites.CAMERA):
+        fix = navigator.locate(replace(frame, image=faults.dotted(frame.image, 600)))
+        assert_close(fix.map_from_camera, frame.map_from_camera, 0.1, 1)
+
+
+def test_an_unchanging_view_is_seldom_searched_and_a_new_one_at_once(small_map, small_lap):
+    navigator = Navigator(localizer := localizer_of(small_map), LocalizationSettings())
+    (stranger,), rng = (
+        scenes.film(Renderer(scenes.aisles(1)), [scenes.on_floor(3, 0, 0)], camera=SMALL),
+        np.random.default_rng(0),
+    )
+    searches = 0
+    for stamp in np.arange(0, 12 * SECOND, SECOND // 4).tolist():
+        noisy = trials.with_image(stranger, stranger.image + rng.normal(0, 3, stranger.image.shape))
+        assert not isinstance(navigator.locate(replace(noisy, stamp=stamp)), Fix)
+        searches += "extraction" in localizer.stopwatch.take()
+    assert searches == 7  # five in the first second, and then one in five seconds
+    assert isinstance(navigator.locate(replace(small_lap[3], stamp=12 * SECOND)), Fix)
+
+
+def test_a_picture_that_repeats_is_frozen_only_if_the_robot_may_have_moved(small_map, small_lap):
+    def last_result(frames, odometry):
+        navigator = Navigator(localizer_of(small_map), LocalizationSettings())
+        for index, (frame, pose) in enumerate(zip(frames, odometry, strict=True)):
+            result = navigator.locate(
+                replace(frame, stamp=index * SECOND // 2, odom_from_base=pose)
+            )
+        return result
+
+    stopping = [small_lap[index] for index in (0, 1, 1)]
+    first, second, third = (scenes.round_the_room(index / 70) for index in range(3))
+    assert last_result(stopping, [None] * 3).reason is Reason.FROZEN
+    assert last_result(stopping, [first, second, third]).reason is Reason.FROZEN
+    assert isinstance(last_result(stopping, [first, second, second]), Fix)
+    assert isinstance(last_result(small_lap[:1] * 3, [None] * 3), Fix)  # a simulator at rest

@@ -1,6 +1,7 @@
 """The real nodes, as processes, over real DDS."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -16,6 +17,7 @@ from nav_msgs.msg import Path
 from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 from sensor_msgs.msg import PointCloud2
+from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
 from ros_vloc import Map, Pose, VlocError
@@ -443,6 +445,40 @@ def test_a_manager_is_answered_during_a_long_load_and_cannot_crash_the_node(
             robot.connect({"": unposed(small_lap[0])}, NODE)
             robot.step(unposed(small_lap[0]))
             assert len(poses) == 1
+
+
+def test_tf_goes_on_during_a_load_and_a_map_that_is_written_over_is_dropped(
+    small_map, small_lap, tmp_path
+):
+    frames, stall = with_odometry(small_lap), tmp_path / "stall"
+    transform_map(Edit(small_map, tmp_path / "moved.db"), move := scenes.on_floor(10, 0, 0))
+    waiting = f"while pathlib.Path('{stall}').exists(): pathlib.Path('{stall}ed').touch(); time.sleep(0.05)"
+    with (
+        running(relocalizer_whose_map_opens_after(waiting, map=small_map, use_sim_time=True)),
+        Robot() as robot,
+    ):
+        poses = robot.listen(PoseWithCovarianceStamped, f"{NODE}/pose")
+        parents = robot.listen(TFMessage, "/tf", keep=lambda m: m.transforms[0].header.frame_id)
+        robot.connect({"": frames[0]}, NODE)
+        stall.touch()
+        client = robot.node.create_client(Trigger, f"{NODE}/load_map")
+        robot.until(client.service_is_ready)
+        reply = client.call_async(Trigger.Request())
+        robot.until((tmp_path / "stalled").exists)
+        robot.step(frames[0])
+        robot.until(lambda: "map" in parents and robot.status()["state"] == "tracking")
+        assert not reply.done()
+        stall.unlink()
+        assert robot.until(reply.result).success
+
+        shutil.copyfile(tmp_path / "moved.db", small_map)
+        robot.show(frames[1])
+        robot.until(
+            lambda: "map" not in robot.status() and str(small_map) in robot.status()["message"]
+        )
+        assert len(poses) == 1 and robot.call(f"{NODE}/load_map").success
+        robot.step(frames[2])
+        assert_close(pose_of(poses[-1]), move @ base_of(small_lap[2]), 0.02, 0.3)
 
 
 def test_two_robots_on_one_domain_do_not_mix(small_map, small_lap):

@@ -250,15 +250,19 @@ def _dots(count: int) -> np.ndarray:
     return cv2.GaussianBlur(dots, (0, 0), 0.9) * 800
 
 
+def dotted(picture: np.ndarray, count: int) -> np.ndarray:
+    return np.clip(picture * 0.5 + _dots(count), 0, 255).astype(np.uint8)
+
+
 def projector(rng: Rng, odometry: bool) -> Drive:
     """Its dots stay where they are in the picture, and outshine the scene."""
     drive, count = _drive(rng, odometry, int(rng.integers(10, 25))), int(rng.choice([600, 1500]))
     drive.every, drive.size = min(drive.every, 2), f"{count} dots"
 
-    def dotted(tick: int) -> np.ndarray:
-        return np.clip(drive.picture("front", tick) * 0.5 + _dots(count), 0, 255).astype(np.uint8)
-
-    drive.shown = {("front", tick): lambda t=tick: dotted(t) for tick in drive.fault}
+    drive.shown = {
+        ("front", tick): lambda t=tick: dotted(drive.picture("front", t), count)
+        for tick in drive.fault
+    }
     return drive.feel(rng)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from enum import Enum
 
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.tracking.measurement import Measurement
 from ros_vloc.tracking.trail import Trail
+from ros_vloc.tracking.witness import Witness
 
 #: A leap is believed once fixes have agreed on it for this long.
 CONFIRMATION = SECOND * 3 // 10
@@ -43,25 +43,32 @@ class Dispute:
         self.trail.add(measured)
         self._stalled |= self.trail.stalled
 
-    def open_doubt(self, others: Iterable[Dispute | None], alternative: bool) -> Doubt | None:
+    def open_doubt(self, others: list[Dispute | None], witness: Witness | None) -> Doubt | None:
         """None if the camera is right.
 
-        `others` are those of the other cameras that see, and `alternative` is whether odometry
-        still has a pose of its own to offer.
+        `others` are those of the other cameras that see, and `witness` is odometry's, if it still
+        has a pose to offer.
         """
-        last, others = self.trail.last, list(others)
+        last = self.trail.last
         if not all(other and self._agrees_with(other) for other in others):
             return Doubt.CAMERAS
         if self.trail.stalled and self.trail.wheels_turn:
             return Doubt.STALLED
         if last.followed:
             return Doubt.GLIMPSE
-        if not self.is_gradual:
-            return Doubt.LEAP if self.lasted < CONFIRMATION else None
         # An object cannot explain a view that stood still, nor what two cameras both see.
-        if last.movable and alternative and not (self._stalled or others):
+        if witness and not (self._stalled or others) and self._may_be_an_object(witness):
             return Doubt.MOVABLE
-        return None
+        return Doubt.LEAP if not self.is_gradual and self.lasted < CONFIRMATION else None
+
+    def _may_be_an_object(self, witness: Witness) -> bool:
+        last, own = self.trail.last, witness.unaided
+        if not (self.is_gradual or witness.is_near_an_object(last)):
+            return False
+        # Until it has gone far, one pose can fit an object and some background too. A robot that is
+        # parked loses nothing by waiting for that.
+        starting = last.share_off(own.map_from_base) < 1.5 and self.trail.at_rest < SECOND
+        return last.movable or (starting and not own.coasted.any())
 
     def _agrees_with(self, other: Dispute) -> bool:
         return any(

@@ -142,13 +142,18 @@ class Estimator:
         else:
             self._start(measured, None)
 
-    def scene_moved(self, camera: str, poses: list[Pose]) -> None:
-        """Parts of an image put the base at these poses. If one is odometry's, the rest have moved."""
+    def contradicted(self, map_from_base: Pose) -> Pose | None:
+        """Where odometry alone puts the base, if that is some way from this pose."""
         if not (self._witness and self._trail) or self._slip.any():
-            return
-        own = replace(self._trail.last, map_from_base=self._witness.unaided.map_from_base)
-        if any(is_close(own, pose) for pose in poses):
+            return None
+        own = self._witness.unaided.map_from_base
+        return own if is_jump(2 * own.step_to(map_from_base), self._trail.last.limits) else None
+
+    def scene_moved(self, camera: str) -> None:
+        """An image's background bears odometry out, so what contradicted it has been moved."""
+        if self._witness:
             self._witness.retract()
+            self._witness.suspect_an_object()
             self._disputes.pop(camera, None)
             self.events.append(
                 Event(f"something large has moved before {camera}; following odometry")
@@ -344,9 +349,11 @@ class Estimator:
             return False
         dispute, witness = self._dispute(measured), self._witness
         others = [self._disputes.get(camera) for camera in self._others(self._seen, measured)]
-        alternative = bool(witness and measured.odometry and not self._has_run_out(witness.fused))
-        if doubt := dispute.open_doubt(others, alternative):
+        alternative = witness and measured.odometry and not self._has_run_out(witness.fused)
+        if doubt := dispute.open_doubt(others, witness if alternative else None):
             dispute.doubt = doubt
+            if witness and doubt is Doubt.MOVABLE:
+                witness.suspect_an_object()
             return False
         self._start(measured, dispute)
         return True

@@ -12,9 +12,9 @@ from ros_vloc.expect import expect
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose, largest_sigmas
 from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
-from ros_vloc.relocalization.scoring import Prior, by_chance
+from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.settings import LocalizationSettings
-from ros_vloc.tracking import planar, rig
+from ros_vloc.tracking import background, planar, rig
 from ros_vloc.tracking.estimator import Estimator
 from ros_vloc.tracking.follower import Follower
 from ros_vloc.tracking.measurement import Measurement
@@ -131,16 +131,9 @@ class Navigator:
 
     def _weighed(self, frame: Frame, reading: Reading | None, result: Result) -> Result:
         """What a camera saw, held against everything else that is known."""
+        if self._has_scene_moved(frame, result):
+            return Refusal(Reason.SCENE_CHANGED, result.evidence)
         if isinstance(result, Refusal):
-            if result.reason is Reason.SCENE_CHANGED:
-                base = frame.base_from_camera.inverse()
-                poses = [
-                    each.pose @ base
-                    for each in result.evidence.hypotheses
-                    if each.score > by_chance(each)[1]
-                ]
-                with self.lock:
-                    self.estimator.scene_moved(frame.camera_name, poses)
             return result
         level = planar.on_the_floor(result, frame) if self._settings.planar else result
         measured = Measurement.of(level or result, frame, reading)
@@ -158,3 +151,17 @@ class Navigator:
                 return Refusal(reason, result.evidence)
             self._hint = None
         return level or result
+
+    def _has_scene_moved(self, frame: Frame, result: Result) -> bool:
+        """Whether the image's leading pose has left odometry's, while its background has not."""
+        leader, mount = result.evidence.refined, frame.base_from_camera
+        if self._settings.cold or leader is None:
+            return False
+        with self.lock:
+            reckoned = self.estimator.contradicted(leader.pose @ mount.inverse())
+        if reckoned is None or not background.bears_out(result.evidence, reckoned @ mount):
+            return False
+        self.localizer.forget(frame.camera_name)
+        with self.lock:
+            self.estimator.scene_moved(frame.camera_name)
+        return True

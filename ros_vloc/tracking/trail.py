@@ -80,6 +80,11 @@ class Trail:
         return difference * SECOND / max(last.stamp - before.stamp, COMPARED_SPAN)
 
     @property
+    def at_rest(self) -> int:
+        """For how long vision has shown no motion."""
+        return self.last.stamp - self._arrived.stamp
+
+    @property
     def stalled(self) -> bool:
         """Whether odometry has moved on since vision came to rest."""
         return _felt(self._arrived, self.last, 2 * STILL_SHARE * self.last.limits)

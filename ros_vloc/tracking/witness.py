@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from ros_vloc.geometry.frame import SECOND
-from ros_vloc.tracking.measurement import Measurement
+from ros_vloc.tracking.measurement import OBJECT_SIZE, Measurement
 from ros_vloc.tracking.odometry import HISTORY, Odometer, Reading
 from ros_vloc.tracking.reckoning import Reckoning
 
@@ -21,6 +23,8 @@ class Witness:
         self._odometer, self.fused = odometer, fused
         self._unaided = [fused]
         self._ahead = fused
+        #: The metres travelled when an object was last thought to have moved.
+        self._object_at = -math.inf
 
     @property
     def unaided(self) -> Reckoning:
@@ -58,6 +62,15 @@ class Witness:
             newest.coasted[:2] > measured.limits
         ):
             self._unaided = [*self._unaided[1 - UNAIDED :], self.fused]
+
+    def suspect_an_object(self) -> None:
+        self._object_at = self.fused.odometry.travel[0]
+
+    def is_near_an_object(self, measured: Measurement) -> bool:
+        """Whether one that was thought to have moved could account for this fix."""
+        metres = self.fused.map_from_base.distance_to(measured.map_from_base)[0]
+        metres += self.fused.odometry.travel[0] - self._object_at
+        return bool(metres < OBJECT_SIZE * measured.limits[0])
 
     def retract(self) -> None:
         """Take back the last seconds' fixes, which may have dragged the estimate."""
