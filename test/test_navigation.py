@@ -134,11 +134,8 @@ def test_flow_does_not_stay_with_a_projector_s_dots(room, small_map):
 
 def test_an_unchanging_view_is_seldom_searched_and_a_new_one_at_once(small_map, small_lap):
     navigator = Navigator(localizer := localizer_of(small_map), LocalizationSettings())
-    (stranger,), rng = (
-        scenes.film(Renderer(scenes.aisles(1)), [scenes.on_floor(3, 0, 0)], camera=SMALL),
-        np.random.default_rng(0),
-    )
-    searches = 0
+    (stranger,) = scenes.film(Renderer(scenes.aisles(1)), [scenes.on_floor(3, 0, 0)], camera=SMALL)
+    searches, rng = 0, np.random.default_rng(0)
     for stamp in np.arange(0, 12 * SECOND, SECOND // 4).tolist():
         noisy = trials.with_image(stranger, stranger.image + rng.normal(0, 3, stranger.image.shape))
         assert not isinstance(navigator.locate(replace(noisy, stamp=stamp)), Fix)

@@ -15,6 +15,7 @@ from ros_vloc.relocalization import covariance
 from ros_vloc.relocalization.hypotheses import propose
 from ros_vloc.relocalization.matching import Matches
 from ros_vloc.relocalization.outcome import evidence_of, fix_of
+from ros_vloc.relocalization.polishing import with_shutter
 from ros_vloc.relocalization.relocalizer import Relocalizer
 from ros_vloc.relocalization.result import Evidence, Fix
 
@@ -111,6 +112,7 @@ def follow(
     # Flow that breaks up into several motions is not to be trusted, whichever is the largest.
     if best is None or len(best.inliers) < max(MIN_SUPPORT, 0.6 * len(arrived)):
         return None
+    best = with_shutter(best)
     then, now = track.ground[found], _ground(picture, moved[found])
     if _correlation(then[best.is_inlier], now[best.is_inlier]) < SAME_GROUND:
         return None

@@ -33,7 +33,7 @@ class Follower:
 
     def prepare(self, camera: Camera) -> None:
         """Load the engines for a camera now, and not in the middle of a run."""
-        self.relocalizer.passes.prepare(camera)
+        self.relocalizer.prepare(camera)
 
     def cold(self, frame: Frame) -> Result:
         """From this frame alone. It neither uses nor leaves any memory."""

@@ -11,6 +11,7 @@ import numpy as np
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pnp import AS_CALIBRATED, ROBUST_SCALE, Reprojection
 from ros_vloc.geometry.pose import Pose, covariance_at_offset
+from ros_vloc.relocalization.fitted import FITTED
 from ros_vloc.relocalization.hypotheses import Hypothesis, capped
 from ros_vloc.relocalization.matching import CELLS, NO_MATCHES, Matches
 from ros_vloc.relocalization.result import Evidence
@@ -23,8 +24,6 @@ from ros_vloc.tracking.trail import UNKNOWN_SPEED
 MOUNT_SIGMAS = np.array([0.01, 0.01])
 #: A match is tried if a pose within the tie's uncertainty could explain it: 99.9% in two dimensions.
 MATCH_GATE = 13.8
-#: Neighbouring matches err together, so a frame knows its pose this many times less well than it seems.
-OVERCONFIDENCE = 2.0
 #: What clutter gives any pose in a frame, in nats.
 CLUTTER_NATS = 5.0
 #: The way back only finds where to start from, and its sigmas are widened by this to forget it.
@@ -167,7 +166,7 @@ def _descended(part: Part, tried: Reprojection, prior: Fit, pose: Pose, scales: 
     """Gauss-Newton on the matches and the tie, with a loss that narrows through its `scales`."""
     expected, tie = prior.hypothesis.pose, np.linalg.inv(prior.covariance)
     for scale in scales:
-        rows = tried.linearise(pose, AS_CALIBRATED, 6, float(scale)) / OVERCONFIDENCE
+        rows = tried.linearise(pose, AS_CALIBRATED, 6, float(scale)) / FITTED.independent
         system = rows.T @ rows
         information = system[:6, :6] + tie
         pose = pose.moved(
@@ -175,7 +174,7 @@ def _descended(part: Part, tried: Reprojection, prior: Fit, pose: Pose, scales: 
         )
     strain = expected.step_to(pose)
     # Occam's factor: the share of the tie's range in which the matches fit this well.
-    sharpest = OVERCONFIDENCE**2 * system[:6, :6] @ prior.covariance + np.eye(6)
+    sharpest = FITTED.independent**2 * system[:6, :6] @ prior.covariance + np.eye(6)
     cost = (strain @ tie @ strain + np.linalg.slogdet(sharpest)[1]) / 2 + CLUTTER_NATS
     hypothesis = replace(prior.hypothesis, pose=pose)
     return Fit(hypothesis, np.linalg.inv(information), hypothesis.score - float(cost))
