@@ -26,8 +26,8 @@ def untied_stretches(
         apart = np.linalg.norm(positions[last] - positions[first])
         if scene.travelled_between(first, last) > apart + shortest:
             tied[first:last] = True
-    ends = np.flatnonzero(np.diff(tied, prepend=True)).reshape(-1, 2)
-    ways = sorted(((scene.travelled_between(*both), *both) for both in ends), reverse=True)
+    ends: list[list[int]] = np.flatnonzero(np.diff(tied, prepend=True)).reshape(-1, 2).tolist()
+    ways = sorted(((scene.travelled_between(a, b), a, b) for a, b in ends), reverse=True)
     named = []
     for way, first, last in (entry for entry in ways[:MAX_NAMED] if entry[0] > shortest):
         start, end = (scene.stamps[[first, last]] - scene.stamps[0]) / SECOND

@@ -326,7 +326,7 @@ def _insert_landmarks(
         settled = np.zeros(len(sums), bool)
         for index, ids in enumerate(structure.landmark_ids):
             if index == structure.inherited:
-                settled = sums.any(axis=1)
+                settled[:] = sums.any(axis=1)
             rows = np.flatnonzero((ids >= first) & (ids < first + len(sums)))
             if len(rows := rows[~settled[ids[rows] - first]]):
                 sums[ids[rows] - first] += keyframe_at(index).features.descriptors[rows]
