@@ -23,6 +23,8 @@ class Header:
     features: str
     weights_hash: str
     frame: str
+    #: False where nothing gave the map a scale, so that its lengths are not metres.
+    scaled: bool = True
 
 
 @dataclass(frozen=True, eq=False)
