@@ -100,6 +100,15 @@ def test_keyframe_covariances_hold_the_truth_and_are_not_vague(report, aligned, 
     assert np.median(sigmas) < max(3 * np.median(sizes), 0.001)
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="its exact neighbours vouch for it")
+def test_one_bad_pose_among_good_ones_is_put_right():
+    given = list(BASES)
+    given[10] = given[10].moved(np.array([0.04, 0, 0, 0, 0, np.radians(0.7)]))
+    keyframes = MadeUpKeyframes(BASES, given)
+    errors = keyframe_errors(reconstruct(keyframes, KIND).poses, keyframes.truths, aligned=False)
+    assert np.abs(errors[:, :3]).max() < 0.01 and np.degrees(np.abs(errors[:, 3:]).max()) < 0.15
+
+
 @pytest.mark.parametrize("report", [list, erring_steadily])
 def test_poses_in_any_unit_give_the_same_map(report):
     def built(scale):

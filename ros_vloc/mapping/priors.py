@@ -106,9 +106,12 @@ class Prior(ABC):
 class Places(Prior):
     """Each given pose is a place, with an error of its own. The calibration is taken as given."""
 
-    def __init__(self, scene: Scene, distance: float) -> None:
-        super().__init__(scene, distance, JITTER[None])
-        self.sigmas = self.sigmas / 10  # good poses must not stray before they prove good
+    def __init__(self, odometry: Odometry) -> None:
+        scene = odometry.scene
+        super().__init__(scene, odometry.distance, JITTER[None])
+        # Good poses must not stray before they prove good. Those added to a map are only fixes.
+        if not scene.anchored.any():
+            self.sigmas = np.maximum(odometry.sigmas[:1], JITTER / 10)
         self.others = np.zeros((scene.lens_count, 6))
         self.free = np.r_[~scene.anchored, np.zeros(scene.lens_count, bool)]
         self._learned = [np.flatnonzero(~scene.anchored)]

@@ -157,7 +157,7 @@ def _settle_poses(
         state, spread = _in_given_frame(state, odometry)
         return state, odometry, spread
 
-    places = Places(scene, distance)
+    places = Places(odometry)
     tracks = state.tracks.carried(scene, state.poses, scene.given)
     state = work.adjust(Adjusted(scene.given, tracks, ROUGH_PIXELS / 6), places)
     state = work.adjust(work.match_again(state, places, couples, FINE_PIXELS), places)
