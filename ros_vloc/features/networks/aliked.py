@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ros_vloc.features.networks.peaks import (
+    as_cells,
     blend_cells,
+    constant,
     neighbourhoods,
     pixel_positions,
     strongest,
@@ -28,7 +30,7 @@ def _selu(x: Tensor) -> Tensor:
 
 def _sample(image: Tensor, pixels: Tensor) -> Tensor:
     """Bilinear values (1, C, A, B) of an image at (A, B, 2) pixels; zero outside. Always fp32."""
-    last = pixels.new_tensor([int(image.shape[3]) - 1, int(image.shape[2]) - 1]).clamp(min=1)
+    last = constant((int(image.shape[3]) - 1, int(image.shape[2]) - 1), pixels.device).clamp(min=1)
     return functional.grid_sample(image.float(), (2 * pixels / last - 1)[None], align_corners=True)
 
 
@@ -142,9 +144,9 @@ class Aliked(nn.Module):
         return pixels, scores, self._describe(levels, pixels, width, height)
 
     def _describe(self, levels: list[Tensor], pixels: Tensor, width: int, height: int) -> Tensor:
-        last = pixels.new_tensor([width - 1, height - 1])
+        last = constant((width - 1, height - 1), pixels.device)
 
-        tables = [x[0].permute(1, 2, 0) for x in levels]
+        tables = [as_cells(x) for x in levels]
 
         def features_at(positions: Tensor) -> Tensor:
             shares = (positions / last).clamp(0, 1).reshape(-1, 2)
@@ -152,7 +154,7 @@ class Aliked(nn.Module):
             return functional.normalize(joined, dim=1).reshape(len(positions), -1, joined.shape[1])
 
         corner = torch.minimum((pixels.floor() - 1).clamp(min=0), last - 3)
-        patch = pixels.new_tensor([(x, y) for y in range(3) for x in range(3)])
+        patch = constant(tuple((x, y) for y in range(3) for x in range(3)), pixels.device)
         context = features_at(corner[:, None] + patch).flatten(1)
         hidden = _selu(functional.linear(context, self.patch_weight, self.patch_bias))
         reach = max(width, height) / 4

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+
+@cache
+def constant(values: tuple, device: torch.device) -> Tensor:
+    """In fp32. It is sent to the device once, since a CUDA graph cannot record that copy."""
+    return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def window_max(scores: Tensor, radius: int) -> Tensor:
@@ -68,11 +76,17 @@ def neighbourhoods(scores: Tensor, indices: Tensor, radius: int) -> tuple[Tensor
     """The scores in a square round each flat index, and the square's (x, y) offsets."""
     height, width = int(scores.shape[0]), int(scores.shape[1])
     steps = range(-radius, radius + 1)
-    offsets = [(x, y) for y in steps for x in steps]
-    flat = torch.tensor([y * width + x for x, y in offsets], device=scores.device)
+    offsets = tuple((x, y) for y in steps for x in steps)
+    flat = constant(tuple(y * width + x for x, y in offsets), scores.device).long()
     # Slots beyond the last real peak may point at the image's edge.
     members = (indices[:, None] + flat).clamp(0, height * width - 1)
-    return scores.flatten()[members], torch.tensor(offsets, device=scores.device).float()
+    return scores.flatten()[members], constant(offsets, scores.device)
+
+
+def as_cells(dense: Tensor) -> Tensor:
+    """(1, C, H, W) as (H, W, C). OpenVINO holds it so already, and copies nothing if permuted first."""
+    _, depth, rows, columns = (int(size) for size in dense.shape)
+    return dense.permute(0, 2, 3, 1).reshape(rows, columns, depth)
 
 
 def blend_cells(cells: Tensor, shares: Tensor, normalise: bool = False) -> Tensor:
@@ -81,7 +95,7 @@ def blend_cells(cells: Tensor, shares: Tensor, normalise: bool = False) -> Tenso
     Gathering rows reads only what is needed; GridSample makes a CPU rearrange the whole map first.
     """
     rows, columns, depth = (int(size) for size in cells.shape)
-    last = shares.new_tensor([columns - 1, rows - 1])
+    last = constant((columns - 1, rows - 1), shares.device)
     first = torch.minimum((shares * last).floor(), last - 1)
     across, down = (shares * last - first).split(1, dim=1)
     corner, table = (

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ros_vloc.features.networks.peaks import (
+    as_cells,
     blend_cells,
+    constant,
     neighbourhoods,
     pixel_positions,
     strongest,
@@ -19,6 +21,8 @@ from ros_vloc.features.networks.peaks import (
 CELL = 8
 NMS_RADIUS = 3
 BORDER = 4
+#: Pooling belongs to the layer after it, so that it too runs on quantised values.
+POOLED = ("conv2a", "conv3a", "conv4a")
 
 
 class SuperPoint(nn.Module):
@@ -36,16 +40,13 @@ class SuperPoint(nn.Module):
             outputs, inputs, size, _ = weights[f"{name}.weight"].shape
             layer = nn.Conv2d(inputs, outputs, size, padding=size // 2)
             layer.load_state_dict({part: weights[f"{name}.{part}"] for part in ("weight", "bias")})
-            # Pooling belongs to the layer after it, so that it too runs on quantised values.
-            pooled = name in ("conv2a", "conv3a", "conv4a")
+            pooled = name in POOLED
             self.convolutions[name] = nn.Sequential(nn.MaxPool2d(2), layer) if pooled else layer
         self.convolutions.to(self.dtype)
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         height, width = int(image.shape[2]), int(image.shape[3])
-        encoded = self.encode(image)
-        logits, dense = self.stage("P", encoded).float(), self.stage("D", encoded).float()
-
+        logits, dense = self.maps(image)
         heat = functional.pixel_shuffle(logits.softmax(dim=1)[:, :-1], CELL).reshape(height, width)
         peaks = suppress(heat, NMS_RADIUS, recoveries=2)
         scores, indices = strongest(peaks, self.max_keypoints, BORDER, spacing=NMS_RADIUS + 1)
@@ -56,6 +57,16 @@ class SuperPoint(nn.Module):
             around.sum(dim=1, keepdim=True) + 1e-9
         )
         return pixels + shifts, scores, _describe(dense, pixels)
+
+    def maps(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """Each cell's 65 logits of where a keypoint is, and its descriptor at any length."""
+        encoded = self.encode(image)
+        return self.stage("P", encoded).float(), self.stage("D", encoded).float()
+
+    def checkpoint(self) -> dict[str, Tensor]:
+        """The weights under the makers' names."""
+        state = self.convolutions.state_dict()
+        return {key.replace(".1.", "."): value.contiguous() for key, value in state.items()}
 
     def encode(self, image: Tensor) -> Tensor:
         x = image.to(self.dtype)
@@ -71,8 +82,6 @@ class SuperPoint(nn.Module):
 
 def _describe(dense: Tensor, pixels: Tensor) -> Tensor:
     """Only the four cells round each pixel are normalised, not the whole map."""
-    size = pixels.new_tensor([int(dense.shape[3]), int(dense.shape[2])]) * CELL
+    size = constant((int(dense.shape[3]), int(dense.shape[2])), pixels.device) * CELL
     shares = ((pixels - 3.5) / (size - 4.5)).clamp(0, 1)
-    return functional.normalize(
-        blend_cells(dense[0].permute(1, 2, 0), shares, normalise=True), dim=1
-    )
+    return functional.normalize(blend_cells(as_cells(dense), shares, normalise=True), dim=1)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ros_vloc.features.networks.peaks import as_cells
 from ros_vloc.features.networks.superpoint import SuperPoint
 
 
@@ -21,4 +22,4 @@ class SuperPointField(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor]:
         dense = self.network.stage("D", self.network.encode(image)).float()
-        return (functional.normalize(dense[0].permute(1, 2, 0), dim=2),)
+        return (functional.normalize(as_cells(dense), dim=2),)
