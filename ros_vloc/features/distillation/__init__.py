@@ -1,0 +1,1 @@
+"""Making a narrow SuperPoint from the full one. Importing any of these imports torch."""
