@@ -7,7 +7,7 @@ import hashlib
 import logging
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -28,14 +28,8 @@ def cached(name: str, make: Callable[[], bytes], load: Callable[[bytes], T]) -> 
         with suppress(OSError):  # two programs that start together make it once
             file.parent.mkdir(exist_ok=True)
             fcntl.flock(stack.enter_context(Path(f"{file}.lock").open("w")), fcntl.LOCK_EX)
-        # A cache that was filled and then made read-only, as in a container's image, still serves.
-        for kept in dict.fromkeys([file, _chosen_folder() / name]):
-            try:
-                return load(verified(kept.read_bytes()))
-            except OSError:
-                pass
-            except VlocError as error:
-                log.warning("passing over %s: %s", kept, error)
+        for found in _kept(name, load):
+            return found
         content = make()
         try:
             with atomic_write(file) as scratch:
@@ -43,6 +37,22 @@ def cached(name: str, make: Callable[[], bytes], load: Callable[[bytes], T]) -> 
         except OSError as error:
             log.warning("cannot keep %s, so the next start will make it again: %s", file, error)
     return load(content)
+
+
+def if_cached(name: str, load: Callable[[bytes], T]) -> T | None:
+    """As `cached`, but it makes nothing and waits for no one who is making it."""
+    return next(_kept(name, load), None)
+
+
+def _kept(name: str, load: Callable[[bytes], T]) -> Iterator[T]:
+    # A cache that was filled and then made read-only, as in a container's image, still serves.
+    for kept in dict.fromkeys([cache_folder() / name, _chosen_folder() / name]):
+        try:
+            yield load(verified(kept.read_bytes()))
+        except OSError:
+            pass
+        except VlocError as error:
+            log.warning("passing over %s: %s", kept, error)
 
 
 def sealed(content: bytes) -> bytes:

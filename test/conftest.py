@@ -13,6 +13,7 @@ from tools.processes import isolate
 from tools.render import Renderer
 
 isolate()
+os.environ.setdefault("VLOC_QUICK", "off")  # it takes minutes to make
 os.environ.setdefault("VLOC_WEIGHTS", str(test_assets.WEIGHTS))
 os.environ.setdefault("VLOC_CACHE", str(test_assets.CACHE / "engines"))
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from ros_vloc.features.learned import MATCHER_KEYPOINTS
+from ros_vloc.features.matcher import MATCHER_KEYPOINTS
 from ros_vloc.features.method import load_method
 from ros_vloc.features.types import Features
 from ros_vloc.runtime.torch_runtime import TorchRuntime
@@ -49,7 +49,7 @@ def test_superpoint(images):
     expected = {
         name: value[0].numpy() for name, value in makers({"image": tensor(images[0])}).items()
     }
-    ours = load_method("superpoint", TorchRuntime("cpu")).extract(images[0])
+    ours = load_method("superpoint", TorchRuntime()).extract(images[0])
     # Ours are moved off the pixel grid, by less than the window that they are averaged over.
     assert_same_features(ours, expected["keypoints"], expected["descriptors"].T, reach=2, share=1)
     np.testing.assert_allclose(
@@ -57,8 +57,8 @@ def test_superpoint(images):
     )
 
 
-def test_superglue_with_and_without_padding(images):
-    method = load_method("superpoint", runtime := TorchRuntime("cpu"))
+def test_superglue_with_padding(images):
+    method = load_method("superpoint", TorchRuntime(on_gpu=True))
     first, second = (
         method.extract(image)[:count] for image, count in zip(images, (300, 270), strict=True)
     )
@@ -79,8 +79,7 @@ def test_superglue_with_and_without_padding(images):
     )
     expected = pairs(makers(inputs)["matches0"][0])
     assert len(expected) > 100 and len(first) < MATCHER_KEYPOINTS
-    for runtime.fixed_shapes in (False, True):
-        assert {*map(tuple, method.match(first, second).tolist())} == expected
+    assert {*map(tuple, method.match(first, second).tolist())} == expected
 
 
 def deform_conv2d(input, offset, weight, bias, padding, mask):
@@ -136,14 +135,14 @@ def test_aliked(images, makers_lightglue):
     expected = {
         name: value[0].numpy() for name, value in makers({"image": tensor(images[0])}).items()
     }
-    ours = load_method("aliked", TorchRuntime("cpu")).extract(images[0])
+    ours = load_method("aliked", TorchRuntime()).extract(images[0])
     assert_same_features(
         ours, expected["keypoints"], expected["descriptors"], reach=0.01, share=0.95
     )
 
 
-def test_lightglue_with_and_without_padding(images, makers_lightglue):
-    method = load_method("aliked", runtime := TorchRuntime("cpu"))
+def test_lightglue_with_padding(images, makers_lightglue):
+    method = load_method("aliked", TorchRuntime(on_gpu=True))
     first, second = (
         method.extract(image)[:count] for image, count in zip(images, (300, 270), strict=True)
     )
@@ -162,8 +161,7 @@ def test_lightglue_with_and_without_padding(images, makers_lightglue):
     )
     expected = pairs(makers(inputs)["matches0"][0])
     assert len(expected) > 100
-    for runtime.fixed_shapes in (False, True):
-        assert {*map(tuple, method.match(first, second).tolist())} == expected
+    assert {*map(tuple, method.match(first, second).tolist())} == expected
 
 
 @pytest.mark.parametrize("name", ["superpoint", "sift"])
@@ -179,3 +177,32 @@ def test_keypoints_have_no_offset_and_a_blank_image_is_harmless(name, lap):
     )
     assert np.isfinite(method.extract(np.zeros_like(image)).descriptors).all()
     assert method.match is None or not len(method.match(nothing, upright))
+
+
+@pytest.mark.parametrize("name", ["superpoint", "aliked"])
+def test_a_gpu_matches_candidates_in_one_batch_as_it_would_one_by_one(name, images, monkeypatch):
+    monkeypatch.setattr("ros_vloc.features.matcher.MATCHER_KEYPOINTS", 128)
+    method, runs = load_method(name, runtime := TorchRuntime(on_gpu=True)), []
+    first, second = map(method.extract, images)
+    candidates = [second, second[:0], first[30:], second[:70]]
+
+    def load(graph):
+        network = TorchRuntime().load(graph)
+        return lambda inputs: runs.append(len(inputs[0]) // 2) or network(inputs)
+
+    runtime.load = load
+    together = method.match_each(first, candidates)
+    assert runs == [4] and [len(found) > 10 for found in together] == [True, False, True, True]
+    for candidate, found in zip(candidates, together, strict=True):
+        np.testing.assert_array_equal(found, method.match(first, candidate))
+
+
+@pytest.mark.parametrize("name", ["superpoint", "aliked"])
+def test_a_cpu_s_matcher_keeps_the_matches_of_a_small_keyframe_among_many_keypoints(name, images):
+    method = load_method(name, "cpu")
+    first, second = method.extract(images[0]), method.extract(images[1])[:150]
+    expected, found = (
+        {*map(tuple, match(first, second).tolist())}
+        for match in (load_method(name, TorchRuntime(on_gpu=True)).match, method.match)
+    )
+    assert len(first) > 400 and len(expected) > 60 and len(found & expected) > 0.85 * len(expected)

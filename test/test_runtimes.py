@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from ros_vloc import Localizer, Map, VlocError
 from ros_vloc.features import method as methods
@@ -16,6 +17,7 @@ from ros_vloc.features.method import KINDS, load_method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.runtime import choice
 from ros_vloc.runtime.choice import choose_runtime
+from ros_vloc.runtime.cuda_runtime import CudaRuntime
 from ros_vloc.runtime.export import export_onnx
 from ros_vloc.runtime.openvino_runtime import PINNABLE, fast_precisions
 from ros_vloc.runtime.parity import agreement_with_torch
@@ -24,6 +26,7 @@ from ros_vloc.runtime.torch_runtime import TorchRuntime
 from support import assert_close, require
 from support.fake_tensorrt import FakeDevice, cpu_session, fake_tensorrt
 from tools.cases import CASES, HLOC, Score, frames_of
+from tools.stand_in_gpu import StandInGpu
 from tools.test_assets import WEIGHTS
 
 NETWORKS = ("superpoint", "superglue", "aliked", "lightglue", "field")
@@ -32,9 +35,9 @@ PICTURE = dead_leaves(160, 128, seed=5)
 
 def graph_of(network):
     if network == "field":
-        return load_method("superpoint", TorchRuntime("cpu")).field.graph(160, 128)
-    method = load_method(NETWORKS[NETWORKS.index(network) // 2 * 2], TorchRuntime("cpu"))
-    return method.match.graph() if "glue" in network else method.extract.graph(320, 256)
+        return load_method("superpoint", TorchRuntime()).field.graph(160, 128)
+    method = load_method(NETWORKS[NETWORKS.index(network) // 2 * 2], TorchRuntime())
+    return method.match.graph(128, 2) if "glue" in network else method.extract.graph(320, 256)
 
 
 @functools.cache
@@ -84,7 +87,7 @@ def extract_under(trt, device):
 
 
 def assert_as_torch(features):
-    expected = load_method("superpoint", TorchRuntime("cpu")).extract(PICTURE)[:20]
+    expected = load_method("superpoint", TorchRuntime()).extract(PICTURE)[:20]
     assert (
         np.linalg.norm(expected.pixels[:, None] - features.pixels, axis=2).min(axis=1).max() < 0.1
     )
@@ -129,11 +132,50 @@ def test_with_no_right_engine_nothing_is_used_or_kept(empty_cache, fault):
     assert not [*empty_cache.rglob("*.engine")]
 
 
+@pytest.mark.parametrize("network", NETWORKS)
+def test_cuda_replays_each_network_in_fp16_with_one_synchronisation(network, empty_cache):
+    graph, device = graph_of(network), StandInGpu()
+    run = CudaRuntime(device).load(graph)
+    (engine,) = empty_cache.rglob("*.json")
+    device.counts.clear()
+    inputs = graph.sample(5)
+    assert graph.agreement(TorchRuntime().load(graph)(inputs), run(inputs)) > 0.9
+    assert b"fp16" in engine.read_bytes()
+    assert device.counts == {
+        "uploads": len(graph.inputs),
+        "downloads": len(graph.outputs),
+        "synchronisations": 1,
+    }
+
+
+class Overflowing(torch.nn.Module):
+    def __init__(self, half):
+        super().__init__()
+        self.dtype = torch.float16 if half else torch.float32
+
+    def forward(self, x):
+        return ((x.to(self.dtype) * 1e6).float(),)
+
+
+def test_cuda_loudly_gives_up_fp16_that_overflows(empty_cache, caplog):
+    graph = replace(graph_of("field"), build=Overflowing, agreement=lambda a, b: np.allclose(a, b))
+    (picture,) = graph.sample(3)
+    assert np.allclose(CudaRuntime(StandInGpu()).load(graph)([picture]), picture * 1e6)
+    assert "ENGINE MISMATCH" in caplog.text
+
+
+@pytest.mark.parametrize("work", [lambda x: x.sum().item(), lambda x: x + torch.tensor([1.0])])
+def test_the_stand_in_refuses_what_a_cuda_graph_would(work):
+    device = StandInGpu()
+    with pytest.raises(RuntimeError, match="capturing"):
+        device.record(functools.partial(work, device.buffer([2]).tensor))
+
+
 @pytest.mark.parametrize("runtime", ["torch", "tensorrt"])
 def test_a_map_built_under_openvino_works_under_the_others(room_map, queries, runtime):
     device = FakeDevice()
     chosen = (
-        TorchRuntime("cpu")
+        TorchRuntime()
         if runtime == "torch"
         else TensorRtRuntime(fake_tensorrt("10.3.0", device), device)
     )
@@ -179,7 +221,7 @@ def test_a_cpu_gets_only_precisions_that_it_computes_in(machine, flags, capabili
 
 def test_any_cpu_can_be_held_to_each_precision(monkeypatch):
     graph, errors = graph_of("field"), {}
-    (expected,) = TorchRuntime("cpu").load(graph)(graph.sample(7))
+    (expected,) = TorchRuntime().load(graph)(graph.sample(7))
     for precision in PINNABLE:
         monkeypatch.setenv("VLOC_CPU_PRECISION", precision)
         (cells,) = choose_runtime("cpu").load(graph)(graph.sample(7))
@@ -191,8 +233,8 @@ def test_any_cpu_can_be_held_to_each_precision(monkeypatch):
 
 
 def test_a_failed_compile_falls_back_to_fp32(empty_cache, monkeypatch, caplog):
-    def export(graph, precision, fixed_shapes):
-        return export_onnx(graph, precision, fixed_shapes) if precision == "fp32" else b"no model"
+    def export(graph, precision):
+        return export_onnx(graph, precision) if precision == "fp32" else b"no model"
 
     monkeypatch.delenv("VLOC_CPU_PRECISION", raising=False)
     monkeypatch.setattr("ros_vloc.runtime.export.export_onnx", export)

@@ -80,7 +80,7 @@ def fetch(options: Namespace) -> None:
 
 
 def prepare(options: Namespace) -> None:
-    """Build and check the engines now, offline, so that a launch does not wait for them."""
+    """Build and check the engines now, offline, so that a launch does not wait for them. It may take minutes."""
     from ros_vloc.geometry.camera import Camera
     from ros_vloc.jobs import preparing
     from ros_vloc.sources.calibration import read_calibration

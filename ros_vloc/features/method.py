@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features import weights
-from ros_vloc.features.learned import Definition, LearnedExtractor, LearnedField, LearnedMatcher
+from ros_vloc.features.learned import Definition, LearnedExtractor, LearnedField
+from ros_vloc.features.matcher import LearnedMatcher
+from ros_vloc.features.quick import Quick
 from ros_vloc.features.sift import SiftExtractor
-from ros_vloc.features.types import Extractor, Matcher
+from ros_vloc.features.types import Extractor, Features, Matcher
 from ros_vloc.runtime.choice import choose_runtime
 from ros_vloc.runtime.graph import Runtime
+from ros_vloc.runtime.openvino_runtime import OpenVinoRuntime
 from ros_vloc.settings import RuntimeSettings
 
 
@@ -31,6 +37,8 @@ class Kind:
     hopeful_matches: int = 0
     #: The network that gives descriptors everywhere, for those features that have one.
     field: Definition | None = None
+    #: Whether a CPU can have a quick extractor distilled from the full one.
+    distils: bool = False
 
     @property
     def weights_hash(self) -> str:
@@ -48,10 +56,11 @@ KINDS = {
             least_similarity=0.6,
             networks=(
                 Definition("SuperPoint", weights.SUPERPOINT, threshold=0.002, quantisable=True),
-                Definition("SuperGlue", weights.SUPERGLUE, threshold=0.2),
+                Definition("SuperGlue", weights.SUPERGLUE, threshold=0.2, quantisable=True),
             ),
             hopeful_matches=16,
             field=Definition("SuperPointField", weights.SUPERPOINT, threshold=0, quantisable=True),
+            distils=True,
         ),
         Kind(
             "aliked",
@@ -60,7 +69,9 @@ KINDS = {
             least_similarity=0.55,
             networks=(
                 Definition("Aliked", weights.ALIKED, threshold=0.1),
-                Definition("LightGlue", weights.LIGHTGLUE, threshold=0.1),
+                Definition(
+                    "LightGlue", weights.LIGHTGLUE, threshold=0.1, quantisable=True, cpu_layers=6
+                ),
             ),
             steers_poorly=True,
         ),
@@ -77,6 +88,20 @@ class Method:
     match: Matcher | None
     runtime: str
     field: LearnedField | None = None
+    #: For a picture's width and height, a faster and rougher extractor if one is ready. Not for maps.
+    quick: Callable[[tuple[int, int]], Extractor | None] = lambda _size: None
+    on_gpu: bool = False
+
+    def match_each(self, first: Features, seconds: Sequence[Features]) -> list[np.ndarray]:
+        """`match` with several images, which a GPU takes as one batch."""
+        assert self.match
+        if isinstance(self.match, LearnedMatcher):
+            return self.match.each(first, seconds)
+        return [self.match(first, second) for second in seconds]
+
+    def prepare_matcher(self) -> None:
+        if isinstance(self.match, LearnedMatcher):
+            self.match.prepare()
 
 
 def load_method(name: str, runtime: str | Runtime = "auto") -> Method:
@@ -92,10 +117,8 @@ def load_method(name: str, runtime: str | Runtime = "auto") -> Method:
     chosen = choose_runtime(runtime) if isinstance(runtime, str) else runtime
     extractor = LearnedExtractor(kind.networks[0], chosen)
     matcher = LearnedMatcher(kind.networks[1], extractor, chosen)
-    return Method(
-        kind,
-        extractor,
-        matcher,
-        chosen.name,
-        LearnedField(kind.field, chosen) if kind.field else None,
-    )
+    field = LearnedField(kind.field, chosen) if kind.field else None
+    method = Method(kind, extractor, matcher, chosen.name, field, on_gpu=chosen.on_gpu)
+    if kind.distils and isinstance(chosen, OpenVinoRuntime):
+        return replace(method, quick=Quick(kind.networks[0], chosen))
+    return method

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ros_vloc.features.method import load_method
+from ros_vloc.features.quick import Quick
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import full_scale, scaled_size
 from ros_vloc.geometry.camera import Camera
@@ -24,4 +25,8 @@ def prepare(
         load_engines(method, camera, scales)
         sizes |= {scaled_size(camera, scale, method.kind.stride) for scale in scales}
     Steering(method)
+    method.prepare_matcher()
+    if isinstance(method.quick, Quick):  # last, since it may take minutes
+        for size in sorted(sizes):
+            method.quick.prepare(size)
     return f"{features} is ready under {method.runtime} at {', '.join(f'{w}x{h}' for w, h in sorted(sizes))}"

@@ -60,9 +60,10 @@ def _tensorrt() -> Runtime:
 
 def _cuda() -> Runtime:
     _require_cuda()
-    from ros_vloc.runtime.torch_runtime import TorchRuntime
+    from ros_vloc.runtime.cuda_device import CudaDevice
+    from ros_vloc.runtime.cuda_runtime import CudaRuntime
 
-    return TorchRuntime("cuda")
+    return CudaRuntime(CudaDevice())
 
 
 def _cpu() -> Runtime:

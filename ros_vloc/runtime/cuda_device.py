@@ -1,4 +1,4 @@
-"""GPU memory, a stream and CUDA graphs for TensorRT, by way of the torch that a Jetson already has."""
+"""GPU memory, a stream and CUDA graphs, by way of the torch that a Jetson already has."""
 
 from __future__ import annotations
 
@@ -15,22 +15,23 @@ class CudaBuffer:
     """An array on the GPU, at a fixed address, with its twin in pinned memory."""
 
     def __init__(self, shape: Sequence[int]) -> None:
-        self._device = torch.empty(tuple(shape), dtype=torch.float32, device="cuda")
+        self.tensor = torch.empty(tuple(shape), dtype=torch.float32, device="cuda")
         self._host = torch.empty(tuple(shape), dtype=torch.float32, pin_memory=True)
         self.array: np.ndarray = self._host.numpy()
-        self.address = self._device.data_ptr()
+        self.address = self.tensor.data_ptr()
 
     def upload(self) -> None:
-        self._device.copy_(self._host, non_blocking=True)
+        self.tensor.copy_(self._host, non_blocking=True)
 
     def download(self) -> None:
-        self._host.copy_(self._device, non_blocking=True)
+        self._host.copy_(self.tensor, non_blocking=True)
 
 
 class CudaDevice:
     def __init__(self) -> None:
         major, minor = torch.cuda.get_device_capability()
         self.name = f"{torch.cuda.get_device_name()} sm{major}{minor}"
+        self.place = torch.device("cuda", torch.cuda.current_device())
         self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         self.stream: int = self._stream.cuda_stream
 
@@ -45,7 +46,7 @@ class CudaDevice:
 
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         """The same work as one CUDA graph, which saves launching hundreds of kernels one by one."""
-        self.run(enqueue)  # TensorRT allocates on its first run, which a capture may not
+        self.run(enqueue)  # TensorRT and cuDNN allocate on a first run, which a capture may not
         graph = torch.cuda.CUDAGraph()
         try:
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):

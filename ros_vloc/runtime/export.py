@@ -37,14 +37,13 @@ def _traced_quickly(layer: Any, x: Tensor) -> Tensor:
     return _HalfConvolution.apply(x, layer.weight, layer.bias, layer.padding[0])  # type: ignore[no-untyped-call]
 
 
-def export_onnx(graph: Graph, precision: Precision, fixed_shapes: bool = True) -> bytes:
+def export_onnx(graph: Graph, precision: Precision) -> bytes:
     module = graph.build(precision == "fp16")
     if precision in ("int8", "int7"):
         quantise(module, graph, weight_bits=8 if precision == "int8" else 7)
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d) and layer.weight.dtype == torch.float16:
             layer.forward = partial(_traced_quickly, layer)  # type: ignore[method-assign, assignment]
-    variable = {} if fixed_shapes else {name: {0: axis} for name, axis in graph.variable.items()}
     buffer = io.BytesIO()
     with torch.no_grad(), warnings.catch_warnings():
         # Tracing warns of every shape it bakes in, and it is the only exporter in JetPack's torch.
@@ -55,7 +54,6 @@ def export_onnx(graph: Graph, precision: Precision, fixed_shapes: bool = True) -
             buffer,  # type: ignore[arg-type]
             input_names=list(graph.inputs),
             output_names=list(graph.outputs),
-            dynamic_axes=variable,
             opset_version=OPSET,
             **_TRACING,
         )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
 import numpy as np
@@ -33,12 +33,10 @@ class Graph:
     sample: Callable[[int], Arrays]
     #: The share, 0 to 1, of torch's answer that another answer reproduces.
     agreement: Callable[[Arrays, Arrays], float]
-    #: Whether the module's `convolutions` tolerate integer arithmetic.
+    #: Whether the module's `convolutions` or `layers` tolerate integer arithmetic.
     quantisable: bool = False
     #: Whether pixel positions, which bf16 cannot hold, pass through the graph.
     holds_pixels: bool = True
-    #: Inputs whose first axis may vary, on runtimes that do not need fixed shapes.
-    variable: Mapping[str, str] = field(default_factory=dict)
 
     def cache_name(self, suffix: str, *conditions: str) -> str:
         """The name that a product of this graph is `cached` by; `conditions` are all else that it depends on."""
@@ -50,8 +48,8 @@ class Runtime(Protocol):
     """Runs graphs."""
 
     name: str
-    #: Whether inputs must be padded to the graph's own shapes.
-    fixed_shapes: bool
+    #: A GPU is given fewer, larger pieces of work.
+    on_gpu: bool
 
     def load(self, graph: Graph) -> Network:
         """Return the graph ready to run. The first time, build it and check it against torch."""

@@ -1,4 +1,4 @@
-"""The CPU path: OpenVINO, with integer convolutions and 16-bit attention where the CPU has them."""
+"""The CPU path: OpenVINO, in integers or 16-bit floats where the CPU has them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ros_vloc.cache import cached
+from ros_vloc.cache import cached, if_cached
 from ros_vloc.errors import VlocError
 from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
 from ros_vloc.runtime.parity import EngineError, first_faithful
@@ -52,10 +52,10 @@ def _import_without_telemetry() -> Any:
 
 class OpenVinoRuntime:
     name = "openvino"
-    fixed_shapes = False
+    on_gpu = False
 
     def __init__(self, precision: str = "") -> None:
-        """`precision`, or else VLOC_CPU_PRECISION, pins the convolutions' and leaves all else fp32."""
+        """`precision`, or else VLOC_CPU_PRECISION, pins that of the quantisable networks and leaves all else fp32."""
         precision = precision or os.environ.get("VLOC_CPU_PRECISION", "")
         if precision and precision not in PINNABLE:
             raise VlocError(
@@ -72,22 +72,29 @@ class OpenVinoRuntime:
         self._machine = (self._openvino.__version__, cpu, *capabilities, *self._native)
 
     def load(self, graph: Graph) -> Network:
-        precisions: list[Precision] = ["fp32"] if graph.holds_pixels else [*self._halves, "fp32"]
-        if graph.quantisable:
-            precisions = self._pinned or [*self._native, *precisions]
-        build = partial(self._build, graph)
+        precisions, build = self._precisions(graph), partial(self._build, graph)
         return cached(
-            graph.cache_name(".blob", self.name, *self._machine, "in", *precisions),
+            self._cache_name(graph),
             lambda: first_faithful(graph, self.name, precisions, build, self._start),
             self._start,
         )
+
+    def load_if_built(self, graph: Graph) -> Network | None:
+        return if_cached(self._cache_name(graph), self._start)
+
+    def _precisions(self, graph: Graph) -> list[Precision]:
+        floats: list[Precision] = ["fp32"] if graph.holds_pixels else [*self._halves, "fp32"]
+        return (self._pinned or [*self._native, *floats]) if graph.quantisable else floats
+
+    def _cache_name(self, graph: Graph) -> str:
+        return graph.cache_name(".blob", self.name, *self._machine, "in", *self._precisions(graph))
 
     def _build(self, graph: Graph, precision: Precision) -> bytes:
         """The precision's name on a line, and then the compiled model."""
         from ros_vloc.runtime.export import export_onnx
 
         is_float = precision in ("fp32", *_FLOAT_TYPES)
-        onnx = export_onnx(graph, "fp32" if is_float else precision, fixed_shapes=False)
+        onnx = export_onnx(graph, "fp32" if is_float else precision)
         config = _config(precision)
         if not is_float and precision not in self._native:
             # The same roundings, summed in floats: what a CPU with those integers would give.
@@ -110,7 +117,7 @@ class OpenVinoRuntime:
         def run(inputs: Arrays) -> Arrays:
             try:
                 return list(request.infer(list(inputs), share_inputs=True).to_tuple())
-            except RuntimeError as error:  # kernels for a new shape are compiled only now
+            except RuntimeError as error:
                 raise EngineError(f"OpenVINO cannot run it: {error}") from error
 
         return run

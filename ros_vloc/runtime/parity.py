@@ -25,7 +25,7 @@ def agreement_with_torch(graph: Graph, network: Network) -> float:
     """The worst agreement over the check inputs; 0 if any output is not finite."""
     from ros_vloc.runtime.torch_runtime import TorchRuntime
 
-    reference = TorchRuntime("cpu").load(graph)
+    reference = TorchRuntime().load(graph)
     worst = 1.0
     for seed in CHECK_SEEDS:
         inputs = graph.sample(seed)

@@ -2,39 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from ros_vloc.cache import cached
 from ros_vloc.errors import VlocError
+from ros_vloc.runtime.device import Buffer, Device, Execution
 from ros_vloc.runtime.export import export_onnx
-from ros_vloc.runtime.graph import Arrays, Graph, Network, Precision
+from ros_vloc.runtime.graph import Graph, Network, Precision
 from ros_vloc.runtime.parity import EngineError, first_faithful
 
 OLDEST = 8, 6
 WORKSPACE_BYTES = 1 << 30
-
-
-class Buffer(Protocol):
-    array: np.ndarray
-    address: int
-
-    def upload(self) -> None: ...
-    def download(self) -> None: ...
-
-
-class Device(Protocol):
-    """See `CudaDevice`."""
-
-    name: str
-    stream: int
-
-    def buffer(self, shape: Sequence[int]) -> Buffer: ...
-    def run(self, enqueue: Callable[[], None]) -> None: ...
-    def record(self, enqueue: Callable[[], None]) -> Callable[[], None]: ...
 
 
 def build_engine(
@@ -81,7 +61,7 @@ def _pin_fp32(trt: Any, network: Any, config: Any) -> None:
 
 class TensorRtRuntime:
     name = "tensorrt"
-    fixed_shapes = True
+    on_gpu = True
 
     def __init__(self, trt: Any, device: Device) -> None:
         if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
@@ -115,41 +95,22 @@ class TensorRtRuntime:
         engine = self._runtime.deserialize_cuda_engine(plan)
         if engine is None or (context := engine.create_execution_context()) is None:
             raise EngineError("TensorRT cannot load the engine")
-        return _Execution(engine, context, graph, self._device)
-
-
-class _Execution:
-    def __init__(self, engine: Any, context: Any, graph: Graph, device: Device) -> None:
-        self._engine, self._context, self._device = (
-            engine,
-            context,
-            device,
-        )  # a context needs its engine alive
-        self._inputs, self._outputs = (
-            [self._bind(name) for name in names] for names in (graph.inputs, graph.outputs)
+        inputs, outputs = (
+            [self._bind(engine, context, name) for name in names]
+            for names in (graph.inputs, graph.outputs)
         )
-        self._launch = device.record(self._enqueue)
+        return Execution(self._device, inputs, outputs, partial(self._enqueue, engine, context))
 
-    def __call__(self, inputs: Arrays) -> Arrays:
-        for buffer, values in zip(self._inputs, inputs, strict=True):
-            buffer.array[...] = values.reshape(buffer.array.shape)
-        self._device.run(self._launch)
-        return [buffer.array.copy() for buffer in self._outputs]
-
-    def _bind(self, name: str) -> Buffer:
-        shape = tuple(self._engine.get_tensor_shape(name))
+    def _bind(self, engine: Any, context: Any, name: str) -> Buffer:
+        shape = tuple(engine.get_tensor_shape(name))
         if min(shape) < 1:
             raise EngineError(f"the engine's {name} has no fixed shape")
         buffer = self._device.buffer(shape)
-        buffer.array[...] = 0
-        if not self._context.set_tensor_address(name, buffer.address):
+        if not context.set_tensor_address(name, buffer.address):
             raise EngineError(f"TensorRT refused the buffer for {name}")
         return buffer
 
-    def _enqueue(self) -> None:
-        for buffer in self._inputs:
-            buffer.upload()
-        if not self._context.execute_async_v3(self._device.stream):
+    def _enqueue(self, _engine: Any, context: Any) -> None:
+        """It is given the engine to keep that alive, as a context needs."""
+        if not context.execute_async_v3(self._device.stream):
             raise EngineError("TensorRT failed to run the engine")
-        for buffer in self._outputs:
-            buffer.download()

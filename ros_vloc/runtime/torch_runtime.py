@@ -1,25 +1,25 @@
-"""The networks as torch runs them: on CUDA for use, on the CPU as the reference."""
+"""The networks as torch runs them on the CPU in fp32: the reference for every engine."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import torch
 
 from ros_vloc.runtime.graph import Arrays, Graph, Network
 
 
+@dataclass
 class TorchRuntime:
-    fixed_shapes = False
-
-    def __init__(self, device: str) -> None:
-        self.name = f"torch-{device}"
-        self._device = torch.device(device)
+    #: Set it to be given the work that a GPU would be.
+    on_gpu: bool = False
+    name: str = "torch-cpu"
 
     def load(self, graph: Graph) -> Network:
-        module = graph.build(False).to(self._device)
+        module = graph.build(False)
 
         def run(inputs: Arrays) -> Arrays:
-            with torch.inference_mode():
-                outputs = module(*(torch.from_numpy(array).to(self._device) for array in inputs))
-            return [output.cpu().numpy() for output in outputs]
+            with torch.no_grad():
+                return [output.numpy() for output in module(*map(torch.from_numpy, inputs))]
 
         return run

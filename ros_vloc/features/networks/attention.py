@@ -1,4 +1,8 @@
-"""What the two learned matchers share: masked attention and mutual best matches."""
+"""What the two learned matchers share: masked attention and mutual best matches.
+
+Both take a batch of pairs as one tensor, (images, points, ...), with all the first images in its
+first half and their partners in the second.
+"""
 
 from __future__ import annotations
 
@@ -27,18 +31,34 @@ def padding_bias(valid: Tensor) -> Tensor:
     return (valid - 1) * 1e4
 
 
+def partners(x: Tensor) -> Tensor:
+    """Each image's partner in its place."""
+    return torch.cat(halves(x)[::-1])
+
+
+def halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    pairs = int(x.shape[0]) // 2
+    return x[:pairs], x[pairs:]
+
+
 def split_heads(x: Tensor) -> Tensor:
-    return x.reshape(1, -1, HEADS, HEAD_WIDTH).transpose(1, 2)
+    return x.reshape(int(x.shape[0]), -1, HEADS, HEAD_WIDTH).transpose(1, 2)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """Attention over (1, heads, points, width) tensors whose queries are already scaled."""
-    weights = (query @ key.transpose(2, 3) + bias.to(query.dtype)).softmax(dim=-1)
-    return (weights @ value).transpose(1, 2).reshape(-1, WIDTH)
+    """Attention over (images, heads, points, width) tensors whose queries are already scaled."""
+    weights = (query @ key.transpose(2, 3) + bias[:, None, None].to(query.dtype)).softmax(dim=-1)
+    return (weights @ value).transpose(1, 2).reshape(int(query.shape[0]), -1, WIDTH)
+
+
+def likeness(projected: Tensor) -> Tensor:
+    """(pairs, first's points, second's points)."""
+    first, second = halves(projected)
+    return first @ second.transpose(1, 2) / WIDTH**0.5
 
 
 def mutual_best(probability: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's best column, and its probability: 0 unless the column prefers that row too."""
-    best, columns = probability.max(dim=1)
-    mutual = best >= probability.amax(dim=0)[columns]
+    best, columns = probability.max(dim=2)
+    mutual = best >= probability.amax(dim=1).gather(1, columns)
     return columns.float(), best * mutual.float()

@@ -1,4 +1,4 @@
-"""LightGlue (Lindenberger, Sarlin and Pollefeys, 2023) at full depth, with padding masked out."""
+"""LightGlue (Lindenberger, Sarlin and Pollefeys, 2023), with padding masked out."""
 
 from __future__ import annotations
 
@@ -14,9 +14,12 @@ from ros_vloc.features.networks.attention import (
     WIDTH,
     absorb_merge,
     attend,
+    halves,
+    likeness,
     linear,
     mutual_best,
     padding_bias,
+    partners,
     split_heads,
 )
 
@@ -37,7 +40,7 @@ class _Update(nn.Module):
         self.output = linear(*_affine(weights, f"{name}.ffn.3"))
 
     def forward(self, state: Tensor, message: Tensor) -> Tensor:
-        hidden = self.norm(self.hidden(torch.cat([state, message], dim=1)))
+        hidden = self.norm(self.hidden(torch.cat([state, message], dim=2)))
         updated: Tensor = state + self.output(functional.gelu(hidden))
         return updated
 
@@ -74,50 +77,38 @@ class _Layer(nn.Module):
         updated: Tensor = self.own_update(x, attend(query, key, split_heads(self.value(x)), bias))
         return updated
 
-    def across(self, x0: Tensor, x1: Tensor, bias0: Tensor, bias1: Tensor) -> tuple[Tensor, Tensor]:
-        key0, key1 = split_heads(self.cross_key(x0)), split_heads(self.cross_key(x1))
-        return (
-            self.cross_update(x0, attend(key0, key1, split_heads(self.cross_value(x1)), bias1)),
-            self.cross_update(x1, attend(key1, key0, split_heads(self.cross_value(x0)), bias0)),
-        )
+    def across(self, x: Tensor, partners_bias: Tensor) -> Tensor:
+        key, value = split_heads(self.cross_key(x)), split_heads(self.cross_value(x))
+        message = attend(key, partners(key), partners(value), partners_bias)
+        updated: Tensor = self.cross_update(x, message)
+        return updated
 
 
 class LightGlue(nn.Module):
-    """Takes and gives what `SuperGlue` does."""
+    """Takes and gives what `SuperGlue` does. It was trained to answer after any number of layers."""
 
-    def __init__(self, weights: Mapping[str, Tensor], half: bool) -> None:
+    def __init__(self, weights: Mapping[str, Tensor], half: bool, layers: int = LAYERS) -> None:
         super().__init__()
         self.dtype = torch.float16 if half else torch.float32
         self.embedding = linear(*_affine(weights, "input_proj"))
         self.frequencies = nn.Parameter(2 * weights["posenc.Wr.weight"])
-        self.layers = nn.ModuleList(_Layer(weights, f"transformers.{i}") for i in range(LAYERS))
+        self.layers = nn.ModuleList(_Layer(weights, f"transformers.{i}") for i in range(layers))
         self.layers.to(self.dtype)
-        self.projection = linear(*_affine(weights, f"log_assignment.{LAYERS - 1}.final_proj"))
-        self.matchability = linear(*_affine(weights, f"log_assignment.{LAYERS - 1}.matchability"))
+        self.projection = linear(*_affine(weights, f"log_assignment.{layers - 1}.final_proj"))
+        self.matchability = linear(*_affine(weights, f"log_assignment.{layers - 1}.matchability"))
 
-    def forward(
-        self, points0: Tensor, descriptors0: Tensor, points1: Tensor, descriptors1: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        def encode(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            angles = functional.linear(points[:, :2], self.frequencies)
-            return (
-                angles.cos().to(self.dtype),
-                angles.sin().to(self.dtype),
-                padding_bias(points[:, 3]),
-            )
-
-        encoding0, encoding1 = encode(points0), encode(points1)
-        bias0, bias1 = encoding0[2], encoding1[2]
-        x0, x1 = (self.embedding(x).to(self.dtype) for x in (descriptors0, descriptors1))
+    def forward(self, points: Tensor, descriptors: Tensor) -> tuple[Tensor, Tensor]:
+        angles = functional.linear(points[..., :2], self.frequencies)[:, None]
+        cosines, sines = angles.cos().to(self.dtype), angles.sin().to(self.dtype)
+        bias = padding_bias(points[..., 3])
+        partners_bias = partners(bias)
+        x = self.embedding(descriptors).to(self.dtype)
         for layer in self.layers:
             assert isinstance(layer, _Layer)
-            x0, x1 = layer.within(x0, *encoding0), layer.within(x1, *encoding1)
-            x0, x1 = layer.across(x0, x1, bias0, bias1)
-        x0, x1 = x0.float(), x1.float()
-        scores = self.projection(x0) @ self.projection(x1).T / WIDTH**0.5
-        scores = scores + bias0[:, None] + bias1
-        matchable0 = self.matchability(x0).sigmoid() * points0[:, 3:]
-        matchable1 = self.matchability(x1).sigmoid() * points1[:, 3:]
+            x = layer.across(layer.within(x, cosines, sines, bias), partners_bias)
+        bias0, bias1 = halves(bias)
+        scores = likeness(self.projection(x.float())) + bias0[:, :, None] + bias1[:, None]
+        matchable0, matchable1 = halves(self.matchability(x.float()).sigmoid() * points[..., 3:])
         return mutual_best(
-            scores.softmax(dim=1) * scores.softmax(dim=0) * matchable0 * matchable1.T
+            scores.softmax(dim=2) * scores.softmax(dim=1) * matchable0 * matchable1.transpose(1, 2)
         )

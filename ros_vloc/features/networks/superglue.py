@@ -13,9 +13,12 @@ from ros_vloc.features.networks.attention import (
     WIDTH,
     absorb_merge,
     attend,
+    halves,
+    likeness,
     linear,
     mutual_best,
     padding_bias,
+    partners,
     split_heads,
 )
 
@@ -51,12 +54,12 @@ class _Layer(nn.Module):
     def forward(self, state: Tensor, source: Tensor, bias: Tensor) -> Tensor:
         heads = map(split_heads, (self.query(state), self.key(source), self.value(source)))
         message = attend(*heads, bias)  # type: ignore[call-arg]
-        updated: Tensor = state + self.update(self.hidden(torch.cat([state, message], 1)).relu())
+        updated: Tensor = state + self.update(self.hidden(torch.cat([state, message], 2)).relu())
         return updated
 
 
 class SuperGlue(nn.Module):
-    """Two images' points and descriptors to each first point's partner and its probability.
+    """Pairs of images' points and descriptors to each first point's partner and its probability.
 
     A point is (x, y, score, valid), with x and y from the image's centre in longer sides.
     """
@@ -66,44 +69,42 @@ class SuperGlue(nn.Module):
         self.dtype = torch.float16 if half else torch.float32
         encoder: list[nn.Module] = []
         for index in (0, 3, 6, 9):
-            affine = _affine(weights, f"kenc.encoder.{index}", norm=f"kenc.encoder.{index + 1}")
-            encoder += [linear(*affine), nn.ReLU()]
+            weight, bias = _affine(weights, f"kenc.encoder.{index}", f"kenc.encoder.{index + 1}")
+            if index == 0:  # the makers measure positions in 0.7 of the longer side
+                weight = weight / torch.tensor([0.7, 0.7, 1])
+            encoder += [linear(weight, bias), nn.ReLU()]
         self.encoder = nn.Sequential(*encoder, linear(*_affine(weights, "kenc.encoder.12")))
         self.layers = nn.ModuleList(_Layer(weights, f"gnn.layers.{i}") for i in range(LAYERS))
         self.layers.to(self.dtype)
         self.projection = linear(*_affine(weights, "final_proj"))
         self.dustbin = float(weights["bin_score"])
 
-    def forward(
-        self, points0: Tensor, descriptors0: Tensor, points1: Tensor, descriptors1: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        scale = points0.new_tensor([1 / 0.7, 1 / 0.7, 1])
-        valid0, valid1 = points0[:, 3], points1[:, 3]
-        bias0, bias1 = padding_bias(valid0), padding_bias(valid1)
-        x0 = (descriptors0 + self.encoder(points0[:, :3] * scale)).to(self.dtype)
-        x1 = (descriptors1 + self.encoder(points1[:, :3] * scale)).to(self.dtype)
+    def forward(self, points: Tensor, descriptors: Tensor) -> tuple[Tensor, Tensor]:
+        bias = padding_bias(points[..., 3])
+        partners_bias = partners(bias)
+        x = (descriptors + self.encoder(points[..., :3])).to(self.dtype)
         for index, layer in enumerate(self.layers):
-            if index % 2:
-                x0, x1 = layer(x0, x1, bias1), layer(x1, x0, bias0)
-            else:
-                x0, x1 = layer(x0, x0, bias0), layer(x1, x1, bias1)
-        scores = self.projection(x0.float()) @ self.projection(x1.float()).T / WIDTH**0.5
-        return mutual_best(self._transport(scores + bias1, valid0, valid1))
+            x = layer(x, partners(x), partners_bias) if index % 2 else layer(x, x, bias)
+        scores = likeness(self.projection(x.float())) + halves(bias)[1][:, None]
+        return mutual_best(self._transport(scores, *halves(points[..., 3:])))
 
-    def _transport(self, scores: Tensor, valid0: Tensor, valid1: Tensor) -> Tensor:
+    def _transport(self, scores: Tensor, mass0: Tensor, mass1: Tensor) -> Tensor:
         """Sinkhorn with a dustbin row and column, in which padding has no mass.
 
         It scales one exponential instead of iterating log-sum-exp, which is slower and which
         TensorRT computes without subtracting the maximum.
         """
-        peak = scores.amax(dim=1, keepdim=True).clamp(min=self.dustbin)
+        peak = scores.amax(dim=2, keepdim=True).clamp(min=self.dustbin)
         kernel, to_bin = (scores - peak).exp(), (self.dustbin - peak).exp()
-        mass0, mass1 = valid0[:, None], valid1[:, None]
-        count0, count1 = valid0.sum(), valid1.sum()
+        count0, count1 = _total(mass0), _total(mass1)
         columns, bin_column = mass1, torch.ones_like(count0)
         for _ in range(SINKHORN_ITERATIONS):
             rows = mass0 / (kernel @ columns + to_bin * bin_column)
-            bin_row = count1 / (columns.sum() + bin_column)
-            columns = mass1 / ((rows.T @ kernel).T + bin_row)
-            bin_column = count0 / ((rows * to_bin).sum() + bin_row)
-        return rows * kernel * columns.T
+            bin_row = count1 / (_total(columns) + bin_column)
+            columns = mass1 / ((rows.transpose(1, 2) @ kernel).transpose(1, 2) + bin_row)
+            bin_column = count0 / (_total(rows * to_bin) + bin_row)
+        return rows * kernel * columns.transpose(1, 2)
+
+
+def _total(column: Tensor) -> Tensor:
+    return column.sum(dim=1, keepdim=True)

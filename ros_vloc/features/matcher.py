@@ -1,0 +1,140 @@
+"""SuperGlue and LightGlue as matchers: which keypoints they see, and in what batches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import cv2
+import numpy as np
+
+from ros_vloc.features.learned import Definition, LearnedExtractor, as_input
+from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.features.types import Features
+from ros_vloc.runtime.graph import Arrays, Graph, Network, Runtime
+
+#: A matcher sees each image's strongest keypoints only: its time grows faster than their number.
+MATCHER_KEYPOINTS = 512
+#: A CPU also has engines for fewer. Only with fixed sizes does OpenVINO gain from integers.
+CPU_SLOTS = (192, 320, MATCHER_KEYPOINTS)
+#: An engine will do if it holds this share of the geometric mean of the two images' counts.
+ROOM = 0.8
+#: A GPU also has an engine for this many pairs at once.
+GPU_BATCH = 4
+_SHARPNESS = 15.0
+
+
+class LearnedMatcher:
+    def __init__(
+        self, definition: Definition, extractor: LearnedExtractor, runtime: Runtime
+    ) -> None:
+        self._definition, self._extractor, self._runtime = definition, extractor, runtime
+        self._slots = (MATCHER_KEYPOINTS,) if runtime.on_gpu else CPU_SLOTS
+        self._batch = GPU_BATCH if runtime.on_gpu else 1
+        self._networks: dict[tuple[int, int], Network] = {}
+
+    def __call__(self, first: Features, second: Features) -> np.ndarray:
+        return self.each(first, [second])[0]
+
+    def each(self, first: Features, seconds: Sequence[Features]) -> list[np.ndarray]:
+        """The matches with each of `seconds`, in as few runs as suit the runtime."""
+        found = [np.empty((0, 2), int) for _ in seconds]
+        waiting = [index for index, second in enumerate(seconds) if len(first) and len(second)]
+        while waiting:
+            batch = self._batch if 2 * len(waiting) > self._batch else 1
+            taken, waiting = waiting[:batch], waiting[batch:]
+            matched = self._match(first, [seconds[index] for index in taken], batch)
+            for index, pairs in zip(taken, matched, strict=True):
+                found[index] = pairs
+        return found
+
+    def prepare(self) -> None:
+        """Load every engine now, so that no frame waits for one."""
+        for slots in self._slots:
+            for batch in {1, self._batch}:
+                self._network(slots, batch)
+
+    def graph(self, slots: int = MATCHER_KEYPOINTS, batch: int = 1) -> Graph:
+        layers = None if self._runtime.on_gpu else self._definition.cpu_layers
+        arguments = {"layers": layers} if layers else {}
+        return Graph(
+            name=f"{self._definition.name}-{batch}x{slots}",
+            fingerprint=f"{self._definition.fingerprint}{arguments}",
+            inputs=("points", "descriptors"),
+            outputs=("partners", "probabilities"),
+            build=lambda half: self._definition.build(half, **arguments),
+            sample=partial(self._sample, slots, batch),
+            agreement=self._agreement,
+            quantisable=self._definition.quantisable,
+            holds_pixels=False,
+        )
+
+    def _network(self, slots: int, batch: int) -> Network:
+        if (slots, batch) not in self._networks:
+            self._networks[slots, batch] = self._runtime.load(self.graph(slots, batch))
+        return self._networks[slots, batch]
+
+    def _match(self, first: Features, seconds: Sequence[Features], batch: int) -> list[np.ndarray]:
+        counts = (min(count, MATCHER_KEYPOINTS) for count in (len(first), max(map(len, seconds))))
+        needed = ROOM * math.sqrt(math.prod(counts))
+        slots = next(slots for slots in self._slots if slots >= needed)
+        rows = [_likeliest(first, second, slots) for second in seconds]
+        pairs = [
+            (first[own], second[other]) for second, (own, other) in zip(seconds, rows, strict=True)
+        ]
+        outputs = self._network(slots, batch)(_pack(pairs, slots, batch))
+        return [
+            np.stack([own[found[:, 0]], other[found[:, 1]]], axis=1)
+            for (own, other), found in zip(rows, self._matches(outputs), strict=False)
+        ]
+
+    def _matches(self, outputs: Arrays) -> list[np.ndarray]:
+        partners, probabilities = outputs
+        sure = map(np.flatnonzero, probabilities > self._definition.threshold)
+        return [
+            np.stack([rows, columns[rows].astype(int)], axis=1)
+            for rows, columns in zip(sure, partners, strict=True)
+        ]
+
+    def _sample(self, slots: int, batch: int, seed: int) -> Arrays:
+        """Torch's features of a picture and of turned copies; few enough to leave padding."""
+        from ros_vloc.runtime.torch_runtime import TorchRuntime
+
+        size = 352, 256
+        network = TorchRuntime().load(self._extractor.graph(*size))
+        image = dead_leaves(*size, seed)
+        turns = (cv2.getRotationMatrix2D((190, 120), 12 - 9 * n, 1.15) for n in range(batch))
+        first, *seconds = (
+            self._extractor.features(network(as_input(x)), size)[: slots - 10]
+            for x in (image, *(cv2.warpAffine(image, turn, size) for turn in turns))
+        )
+        return _pack([(first, second) for second in seconds], slots, batch)
+
+    def _agreement(self, expected: Arrays, actual: Arrays) -> float:
+        """That of the worst pair."""
+        sets = ([{*map(tuple, x.tolist())} for x in self._matches(y)] for y in (expected, actual))
+        return min(len(a & b) / max(1, len(a | b)) for a, b in zip(*sets, strict=True))
+
+
+def _likeliest(first: Features, second: Features, slots: int) -> list[np.ndarray]:
+    """The rows of each image whose descriptors have the clearest partners in the other."""
+    sides = [x.descriptors[:MATCHER_KEYPOINTS] for x in (first, second)]
+    if max(map(len, sides)) <= slots:
+        return [np.arange(len(side)) for side in sides]
+    odds = np.exp(_SHARPNESS * (sides[0] @ sides[1].T))
+    mutual = odds / odds.sum(axis=0) * (odds / odds.sum(axis=1, keepdims=True))
+    return [np.sort(np.argsort(-mutual.max(axis=axis))[:slots]) for axis in (1, 0)]
+
+
+def _pack(pairs: Sequence[tuple[Features, Features]], slots: int, batch: int) -> Arrays:
+    """The last pair is repeated to fill the batch."""
+    images = [pairs[min(index, len(pairs) - 1)][side] for side in (0, 1) for index in range(batch)]
+    points = np.zeros((len(images), slots, 4), np.float32)
+    descriptors = np.zeros((len(images), slots, images[0].descriptors.shape[1]), np.float32)
+    for index, features in enumerate(images):
+        own = points[index, : len(features)]
+        own[:, :2] = (features.pixels - np.divide(features.size, 2)) / max(features.size)
+        own[:, 2], own[:, 3] = features.scores, 1
+        descriptors[index, : len(features)] = features.descriptors
+    return [points, descriptors]
