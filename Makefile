@@ -10,7 +10,7 @@ JOBS ?= 2
 ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 JAZZY = .venv-jazzy
 
-.PHONY: install demo test lint config bench compare fit scale stress endurance gpu-check jazzy-check arm-check
+.PHONY: install demo test lint config bench compare fit scale stress endurance gpu-check gpu-kit gpu-check-offline jazzy-check arm-check
 
 install: $(INSTALLED)
 
@@ -62,3 +62,11 @@ gpu-check: $(DEVELOPING)
 	$(CHECKED) $(RUN) -m pytest -m gpu
 	$(CHECKED) $(RUN) -m tools.bench --runtime tensorrt --peer-device cuda
 	$(CHECKED) $(RUN) -m tools.bench --runtime cuda --peer-device cuda --only cold
+
+gpu-kit: $(DEVELOPING)
+	$(RUN) -m tools.test_assets
+	$(CHECKED) $(RUN) -m tools.gpu_kit
+
+# With the machine's own Python, and nothing installed.
+gpu-check-offline:
+	$(PYTHON) -m tools.gpu_check $(ARGS)
