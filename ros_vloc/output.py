@@ -41,6 +41,9 @@ class Output(Enum):
     EVALUATION = rb'\{(?=.*?\n  "map": ").*?\n  "runs": \{'
     COMPARISON = rb'\{.*?\n    "(safe_to_drive_by|unavailable)": '
     COMPARISON_TABLE = rb"\| method +\|.*?\n\| ---"
+    GRID = rb"# An occupancy grid, by ros_vloc\.\n"
+    GRID_IMAGE = rb"P5\n# ros_vloc\n"
+    OVERLAY = rb"\x89PNG.{33}tEXtSoftware\0ros_vloc"
 
     @staticmethod
     def of(path: Path) -> Output | None:

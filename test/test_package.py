@@ -28,6 +28,7 @@ LAYERS = (
     "nodes",
     "jobs",
     "research",
+    "world",
     "evaluation",
     "sources",
     "mapping",

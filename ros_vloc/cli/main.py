@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from ros_vloc import __version__
-from ros_vloc.cli import localizing, maps, setup
+from ros_vloc.cli import localizing, maps, setup, world
 from ros_vloc.errors import VlocError
 
 
@@ -19,7 +19,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"ros_vloc {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for group in (maps, localizing, setup):
+    for group in (maps, world, localizing, setup):
         group.register(commands)
     return parser
 

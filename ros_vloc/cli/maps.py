@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
@@ -79,30 +78,6 @@ def register(commands: Any) -> None:
     )
     add_settings(parser, RuntimeSettings)
     arguments.add_source_options(parser)
-
-    parser = command(commands, "transform", transform, "map")
-    arguments.add_edit_target(parser)
-    move = parser.add_mutually_exclusive_group(required=True)
-    move.add_argument(
-        "--pose",
-        type=float,
-        nargs="+",
-        metavar="N",
-        help="The old origin in the new frame: X Y YAW in degrees, or X Y Z QX QY QZ QW.",
-    )
-    move.add_argument(
-        "--trajectory",
-        type=path,
-        metavar="FILE",
-        help="The mapping camera's poses in the new frame.",
-    )
-    move.add_argument(
-        "--points",
-        type=path,
-        metavar="FILE",
-        help="Rows of x y z in the map, then x y z in the new frame.",
-    )
-    parser.add_argument("--frame", default="", help="The new frame's name.")
 
     parser = command(commands, "train", train, "map")
     arguments.add_edit_target(parser, required=False)
@@ -216,27 +191,6 @@ def remove(options: Namespace) -> None:
         print(preview_removal(options.map, removal, options.runtime, progress_bar))
     else:
         print(remove_from_map(_edit(options), removal, options.runtime, progress_bar))
-
-
-def transform(options: Namespace) -> None:
-    """Move a map into another frame."""
-    from ros_vloc.geometry.pose import Pose
-    from ros_vloc.jobs import editing
-
-    if options.trajectory:
-        move = editing.fit_to_trajectory(options.map, options.trajectory)
-    elif options.points:
-        move = editing.fit_to_points(options.points)
-    else:
-        values = options.pose
-        try:
-            if len(values) == 3:
-                half = math.radians(values[2]) / 2
-                values = [*values[:2], 0, 0, 0, math.sin(half), math.cos(half)]
-            move = Pose.from_values(values)
-        except ValueError as error:
-            raise VlocError(f"--pose takes X Y YAW, or X Y Z QX QY QZ QW: {error}") from error
-    print(editing.transform_map(_edit(options), move, options.frame))
 
 
 def train(options: Namespace) -> None:

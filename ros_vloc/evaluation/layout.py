@@ -30,6 +30,10 @@ def up_sign(map_: Map, up: str) -> int:
     return -1 if map_.rotations[:, "xyz".index(up), 1].mean() > 0.5 else 1
 
 
+def is_z_up(map_: Map) -> bool:
+    return up_axis(map_) == "z" and up_sign(map_, "z") > 0
+
+
 def level_axes(up: str, sign: int = 1) -> list[int]:
     """The two horizontal axes, in the order that is right-handed seen from above."""
     vertical = "xyz".index(up)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,23 +11,21 @@ from pathlib import Path
 import numpy as np
 
 from ros_vloc.errors import VlocError
-from ros_vloc.geometry.pose import Pose, fit_points, fit_rigid
-from ros_vloc.geometry.transforms import TransformError
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.jobs.building import describe_result, unused_name, warn_of_untraining
 from ros_vloc.jobs.localizer import Localizer
-from ros_vloc.mapping.editing import Edited, grafted, transformed, without
+from ros_vloc.mapping.editing import Edited, grafted, without
 from ros_vloc.mapping.extension import settled_keyframes
 from ros_vloc.mapping.merging import align
 from ros_vloc.mapping.unseen import no_longer_seen
 from ros_vloc.progress import Progress, silent
-from ros_vloc.sources.point_lists import read_point_pairs
-from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import Source
 from ros_vloc.store.reader import Map, MapFile
 from ros_vloc.store.writer import MapWriter
+from ros_vloc.world.moving import Placement, moved_header, require_scale, transformed
+from ros_vloc.world.similarity import Similarity
 
-#: A fit to a trajectory or to survey points that is worse than this is a mistake, not noise.
-MAX_FIT_METRES = 0.5
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,8 @@ def merge_maps(
             raise VlocError(
                 f"one map has {map_.kind.name} features and the other {other.kind.name}"
             )
+        for each in (map_, other):
+            require_scale(each)
         place_from_other = align(Localizer(map_, runtime), other, progress)
         taken, names = map_.recordings(), {}
         for name in other.recordings():
@@ -78,48 +79,19 @@ def merge_maps(
 
 
 def transform_map(edit: Edit, new_from_old: Pose, frame: str = "") -> str:
+    return place_map(edit, lambda _: Placement(Similarity(new_from_old)), frame)
+
+
+def place_map(edit: Edit, fit: Callable[[Map], Placement], frame: str = "") -> str:
     with edit.opened() as (map_, writer):
-        writer.finish(
-            replace(map_.header, frame=frame or map_.header.frame),
-            *transformed(map_, new_from_old),
-        )
-    return f"{writer.path}: moved by x y z qx qy qz qw = {' '.join(f'{x:.6f}' for x in new_from_old.values())}"
-
-
-def fit_to_trajectory(path: Path, trajectory_file: Path) -> Pose:
-    """The transform that takes the keyframes onto the same camera's poses in another frame."""
-    trajectory, there, here = read_poses(trajectory_file), [], []
-    with Map(path) as map_:
-        for index, keyframe in enumerate(map_):
-            try:
-                there.append(trajectory.at(keyframe.stamp))
-            except TransformError:
-                continue
-            here.append(map_.pose(index))
-    if len(there) < 3:
-        raise VlocError(
-            f"{trajectory_file} covers the times of {len(there)} keyframes; at least 3 are needed"
-        )
-    fitted = fit_rigid(there, here)
-    gaps = np.median(
-        [(fitted @ b).distance_to(a) for a, b in zip(there, here, strict=True)], axis=0
-    )
-    if gaps[0] > MAX_FIT_METRES or gaps[1] > 10:
-        raise VlocError(
-            f"{trajectory_file} misses the keyframes by {gaps[0]:.2f} m and {gaps[1]:.0f}°; is it of the optical frame?"
-        )
-    return fitted
-
-
-def fit_to_points(points_file: Path) -> Pose:
-    """From rows of x y z in the map, then x y z of the same point in the new frame."""
-    here, there = read_point_pairs(points_file)
-    if len(here) < 3 or np.linalg.svd(here - here.mean(axis=0), compute_uv=False)[1] < 0.1:
-        raise VlocError(f"{points_file} needs three points that are not in a line")
-    fitted = fit_points(there, here)
-    if (worst := np.linalg.norm(fitted.apply(here) - there, axis=1).max()) > MAX_FIT_METRES:
-        raise VlocError(f"no rigid move fits {points_file}: a point is {worst:.2f} m off")
-    return fitted
+        placement = fit(map_)
+        header = moved_header(map_.header, placement, frame)
+        writer.finish(header, *transformed(map_, placement.new_from_old))
+        if placement.new_from_old.scale != 1:
+            warn_of_untraining(map_)
+        if map_.header.georeference and not header.georeference:
+            log.warning("the georeference was of the old scale, and is left out; use --gps again")
+    return f"{writer.path}: {placement.new_from_old}\n{placement.report}".rstrip()
 
 
 @dataclass(frozen=True)

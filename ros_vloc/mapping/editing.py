@@ -11,7 +11,6 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.errors import VlocError
-from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping.extension import FetchedKeyframes
 from ros_vloc.mapping.placements import OWN_PIXELS, misses
 from ros_vloc.mapping.reconstruction import reconstruct
@@ -20,7 +19,7 @@ from ros_vloc.progress import Progress
 from ros_vloc.retrieval.index import index_images, plain_index
 from ros_vloc.store.reader import Map
 from ros_vloc.store.records import LOOKALIKES, TRAINED, Keyframe, Quality, Structure
-from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariances, moved_covariances
+from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariances
 
 Edited = tuple[Callable[[int], Keyframe], Structure]
 #: A keyframe left with fewer landmarks could never give a fix.
@@ -28,32 +27,6 @@ MIN_LANDMARKS = 8
 #: A new keyframe is solved with so many of the nearest old ones, and of those that look most like it.
 NEAREST, ALIKE = 12, 6
 REGROWTH = 1.25
-
-
-def transformed(map_: Map, new_from_old: Pose) -> Edited:
-    structure, turn = map_.structure(), new_from_old.rotation
-    doubles = [
-        [
-            *new_from_old.apply(row[:3]),
-            *(new_from_old @ Pose.from_values(row[3:]) @ new_from_old.inverse()).values(),
-        ]
-        for row in map_.lookalikes
-    ]
-
-    def keyframe(index: int) -> Keyframe:
-        return replace(map_[index], given_pose=new_from_old @ map_[index].given_pose)
-
-    return keyframe, replace(
-        structure,
-        poses=[new_from_old @ pose for pose in structure.poses],
-        points=new_from_old.apply(structure.points),
-        covariances=turn @ structure.covariances @ turn.T,
-        arrays=structure.arrays
-        | {
-            LOOKALIKES: np.reshape(doubles, (-1, 10)),
-            KEYFRAME_COVARIANCES: moved_covariances(keyframe_covariances(map_), new_from_old),
-        },
-    )
 
 
 def grafted(base: Map, keyframes: Keyframes, progress: Progress) -> tuple[Edited, Quality]:

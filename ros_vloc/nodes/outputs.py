@@ -13,6 +13,7 @@ from tf2_msgs.msg import TFMessage
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.nodes.conversions import header, pose_with_covariance, transform_message, vector
+from ros_vloc.nodes.gps import GpsOutput
 from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.nodes.px4 import Px4Output
 from ros_vloc.relocalization.result import Fix
@@ -31,6 +32,7 @@ class Outputs:
         self._latest = node.create_publisher(PoseWithCovarianceStamped, "~/latest_pose", LATCHED)
         self._initial = node.create_publisher(PoseWithCovarianceStamped, "~/initial_pose", 1)
         self._odometry = node.create_publisher(Odometry, "~/odometry", 10)
+        self.gps = GpsOutput(node, frames.base_frame)
         self._tf = node.create_publisher(TFMessage, "/tf", 100) if settings.publish_tf else None
         self._px4 = Px4Output(node, settings.north_aligned) if settings.px4 else None
         self._filtered = (
@@ -54,6 +56,7 @@ class Outputs:
             self._px4.publish(frame.stamp, map_from_base, covariance, resets)
         self._pose.publish(message)
         self._latest.publish(message)
+        self.gps.publish(frame.stamp, map_from_base, covariance)
         if resets != self._seeded and self._initial.get_subscription_count():
             self._initial.publish(message)
             self._seeded = resets

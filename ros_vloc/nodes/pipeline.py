@@ -86,6 +86,7 @@ class Pipeline:
             self._resets, self.failure, self.tally = resets, "", Tally()
             if self._navigator:
                 self._navigator.estimator.resets = resets
+            self._outputs.gps.use(localizer.map.header if localizer else None)
             self._display.reset()
 
     def set_active(self, active: bool) -> None:

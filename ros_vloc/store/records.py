@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -25,6 +26,8 @@ class Header:
     frame: str
     #: False where nothing gave the map a scale, so that its lengths are not metres.
     scaled: bool = True
+    #: Where the map is on Earth, as `Georeference.values` gives it; nothing if that is not known.
+    georeference: Sequence[float] = ()
 
 
 @dataclass(frozen=True, eq=False)
