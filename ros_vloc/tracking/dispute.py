@@ -24,6 +24,7 @@ class Doubt(Enum):
     CAMERAS = "the cameras disagree on the pose; check their mounts in TF"
     STALLED = "odometry moves but the view does not: the wheels spin, or the camera has frozen"
     MOVABLE = "the view moved but odometry did not: what the camera sees was moved, or odometry is at fault"
+    LOOK_ALIKE = "the view is more like another place that resembles this one"
     OFF_THE_FLOOR = "the robot is not level on the map's floor, as planar mode needs"
 
 

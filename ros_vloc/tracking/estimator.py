@@ -109,17 +109,13 @@ class Estimator:
             return None
         return pose, covariance + isotropic(PRIOR_SLACK * trail.last.limits), trail.last.limits
 
-    def offer(self, measured: Measurement, on_the_floor: bool = True) -> Reason | None:
+    def offer(self, measured: Measurement) -> Reason | None:
         """Take a fix, or say why not."""
         if self._witness and measured.odometry:
             self._witness.advance(measured.odometry)
-        if on_the_floor and not self._mount_holds(measured):
+        if not self._mount_holds(measured):
             return Reason.MOUNT
         self._seen[measured.camera] = measured.stamp
-        if not on_the_floor:
-            if self._trail:
-                self._dispute(measured).doubt = Doubt.OFF_THE_FLOOR
-            return Reason.OFF_THE_FLOOR
         if self._trail is None:
             self._start(measured, None)
         elif self._fits(measured):
@@ -130,6 +126,12 @@ class Estimator:
             return Reason.UNCONFIRMED
         self._believed[measured.camera] = measured.stamp
         return None
+
+    def object_to(self, measured: Measurement, doubt: Doubt) -> None:
+        """Take a pose that is no fix, but shows that the estimate may be wrong."""
+        self._seen[measured.camera] = measured.stamp
+        if self._trail and measured.camera not in self._outvoted:
+            self._dispute(measured).doubt = doubt
 
     def adopt(self, measured: Measurement) -> None:
         """Believe this fix alone."""

@@ -9,22 +9,20 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from ros_vloc.expect import expect
-from ros_vloc.geometry.frame import SECOND, Frame
+from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose, largest_sigmas
-from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
+from ros_vloc.relocalization.result import Evidence, Fix, Reason, Refusal, Result
 from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.settings import LocalizationSettings
 from ros_vloc.tracking import background, planar, rig
+from ros_vloc.tracking.dispute import Doubt
 from ros_vloc.tracking.estimator import Estimator
 from ros_vloc.tracking.follower import Follower
+from ros_vloc.tracking.hint import Hint, is_outvoted
 from ros_vloc.tracking.measurement import Measurement
 from ros_vloc.tracking.odometry import Reading
 from ros_vloc.tracking.pictures import Pictures
 from ros_vloc.tracking.window import Window
-
-#: A hint is believed for this long, this far round it, and by these log odds.
-HINT_LIFE = 10 * SECOND
-HINT_METRES, HINT_DEGREES, HINT_NATS = 1.0, 35.0, 11.0
 
 
 class Navigator:
@@ -58,8 +56,7 @@ class Navigator:
             self.estimator.reset()
             self._window = Window(self.localizer.relocalizer)
             self._pictures: dict[str, Pictures] = defaultdict(Pictures)
-            self._hint = hint
-            self._hint_stamp: int | None = None
+            self._hint = hint and Hint(hint)
             self._latest: Pose | None = None
             self._epoch += 1
 
@@ -73,8 +70,7 @@ class Navigator:
         """A hint that the estimate bears out changes nothing; one that it contradicts starts afresh."""
         expect("hint", hint, Pose)
         with self.lock:
-            metres, degrees = hint.distance_to(self._latest or hint)
-            if self._latest is None or metres > HINT_METRES or degrees > HINT_DEGREES:
+            if self._latest is None or not Hint(hint).agrees_with(self._latest):
                 self.reset(hint)
 
     def locate(self, frame: Frame) -> Result:
@@ -104,9 +100,12 @@ class Navigator:
 
     def _looked_at(self, frame: Frame, reading: Reading | None) -> Result:
         with self.lock:
-            prior, window = self._prior(frame, reading), self._window
+            hint, window = self._hint, self._window
+            prior = hint.prior(frame, reading) if hint else self._prior(frame, reading)
             odometer = self.estimator.odometer.copy()
         seen = self.localizer.locate(frame, prior, window.leads(frame, reading, odometer))
+        if prior and isinstance(seen, Refusal) and seen.reason is Reason.AMBIGUOUS:
+            self._review(prior, frame, reading, seen.evidence)
         result = self._weighed(frame, reading, window.add(frame, reading, odometer, seen, prior))
         if isinstance(result, Refusal) and result.reason is Reason.UNCONFIRMED:
             self.localizer.forget(frame.camera_name)
@@ -114,12 +113,20 @@ class Navigator:
                 return self._looked_at(frame, reading)  # flow sees only what it follows
         return result
 
+    def _review(
+        self, prior: Prior, frame: Frame, reading: Reading | None, evidence: Evidence
+    ) -> None:
+        """A hint that has lost would only stand in the right place's way. An estimate must fall silent."""
+        if (leader := evidence.refined) and is_outvoted(prior, evidence):
+            elsewhere = Fix(leader.pose, prior.covariance, 0, "", evidence, leader.scene_distance)
+            with self.lock:
+                if self.is_current:
+                    self._hint = None
+                    self.estimator.object_to(
+                        Measurement.of(elsewhere, frame, reading), Doubt.LOOK_ALIKE
+                    )
+
     def _prior(self, frame: Frame, reading: Reading | None) -> Prior | None:
-        if self._hint:
-            self._hint_stamp = self._hint_stamp or frame.stamp
-            if frame.stamp - self._hint_stamp <= HINT_LIFE:
-                pose = self._hint @ frame.base_from_camera
-                return Prior.within(pose, HINT_METRES, HINT_DEGREES, HINT_NATS)
         expected = self.estimator.expected(frame.camera_name, frame.stamp, reading)
         if expected is None:
             return None
@@ -142,11 +149,14 @@ class Navigator:
         with self.lock:
             if not self.is_current:
                 reason: Reason | None = Reason.UNCONFIRMED
-            elif level and self._settings.cold:
+            elif level is None:
+                self.estimator.object_to(measured, Doubt.OFF_THE_FLOOR)
+                reason = Reason.OFF_THE_FLOOR
+            elif self._settings.cold:
                 self.estimator.adopt(measured)
                 reason = None
             else:
-                reason = self.estimator.offer(measured, on_the_floor=level is not None)
+                reason = self.estimator.offer(measured)
             if reason:
                 return Refusal(reason, result.evidence)
             self._hint = None
