@@ -72,13 +72,13 @@ def run(
     result, shared = Run(estimator), np.zeros(6)
     for tick in range(round(seconds * HZ)):
         now, stamp, taken = tick / HZ, tick * SECOND // HZ, tick - round(late * HZ)
-        estimator.sense(stamp, odometry and odometry(now))
+        estimator.arbiter.sense(stamp, odometry and odometry(now))
         looks = taken >= 0 and taken % (HZ // rate) == 0 and not estimator.resting
         for camera, view in seen.items() if looks else ():
             then, exposed = taken / HZ, taken * SECOND // HZ
-            reading = estimator.sense(exposed, odometry and odometry(then))
-            estimator.pace.add(camera, exposed)
-            estimator.pace.answered(stamp - exposed)
+            reading = estimator.arbiter.sense(exposed, odometry and odometry(then))
+            estimator.arbiter.pace.add(camera, exposed)
+            estimator.arbiter.pace.answered(stamp - exposed)
             shared = 0.8 * shared + 0.6 * rng.normal(size=6) * np.repeat(sigmas, 3)
             if pose := view(then):
                 pose = pose.moved(shared)
@@ -86,7 +86,7 @@ def run(
                     *(exposed, pose, isotropic(sigmas), limits, reading, camera, BASE_FROM_CAMERA),
                     movable=movable,
                 )
-                if estimator.offer(measured) is None:
+                if estimator.arbiter.offer(measured) is None:
                     result.worst_fix = max(result.worst_fix, measured.share_off(truth(then)))
                     estimator.resting = resting
         belief = estimator.published(stamp, odometry and odometry(now), step=True)
@@ -94,8 +94,8 @@ def run(
         result.beliefs.append(belief)
         result.errors.append(true.share_off(belief.map_from_base) if belief else 0)
         result.states.append(estimator.state(stamp, odometry and odometry(now)).value)
-        result.resets.append(estimator.resets)
-        result.suspects.update(estimator.suspects())
+        result.resets.append(estimator.arbiter.resets)
+        result.suspects.update(estimator.arbiter.suspects())
     return result
 
 
@@ -107,7 +107,7 @@ def blind(truth, start, end=np.inf):
 @pytest.mark.parametrize(("rate", "late"), [(2, 0), (2, 0.45), (20, 0), (10, 0.7)])
 def test_slow_or_late_frames_keep_the_state_tracking(rate, late, odometry):
     result = run(8, circling, odometry, rate=rate, late=late)
-    assert result.during(late) == {"tracking"} and result.estimator.resets == 1
+    assert result.during(late) == {"tracking"} and result.estimator.arbiter.resets == 1
     assert result.worst < 0.25 and (odometry is None or all(result.beliefs[round(late * HZ) :]))
 
 
@@ -130,7 +130,7 @@ def test_a_view_that_stands_while_the_wheels_turn_is_silence_until_they_stop():
     result = run(8, straight(0), lambda t: on_floor(0.6 * between(2, 6)(t), 0, 0), movable=True)
     assert result.worst < 1 and result.blames("the wheels spin")
     assert result.during(3, 6) == {"lost"} and result.during(7) == {"tracking"}
-    assert result.estimator.resets == 2
+    assert result.estimator.arbiter.resets == 2
 
 
 @pytest.mark.parametrize("speed", [0.1, 0.5])
@@ -162,7 +162,7 @@ def test_a_reset_of_odometry_is_bridged():
         return (circling(4).inverse() if t >= 4 else on_floor(2, 1, 2)) @ circling(t)
 
     result = run(7, circling, odometry, blind(circling, 3, 6))
-    assert result.worst < 0.3 and all(result.beliefs) and result.estimator.resets == 1
+    assert result.worst < 0.3 and all(result.beliefs) and result.estimator.arbiter.resets == 1
     assert_close(result.beliefs[-1].map_from_odom @ odometry(6.95), circling(6.95), 0.05, 1)
 
 
@@ -231,7 +231,9 @@ def test_a_knocked_camera_is_outvoted_and_stays_so_when_the_other_goes_blind(kno
     seen[knocked] = lambda t: circling(t) @ on_floor(0, 0, np.radians(15) * (t > 2))
     result = run(8, circling, odometry, seen, rate=5)
     assert result.worst < 1 and result.during(0, 5) - {"coasting"} == {"tracking"}
-    assert result.blames(f"the mount of {knocked}") and len(result.estimator.suspects()) == 1
+    assert (
+        result.blames(f"the mount of {knocked}") and len(result.estimator.arbiter.suspects()) == 1
+    )
 
 
 @pytest.mark.parametrize("degrees", [12, 90, 180])
@@ -258,7 +260,7 @@ def test_small_corrections_are_eased_and_counted_and_large_ones_announced():
 
     for error, resets in ((0.14, 1), (0.4, 2)):
         result = run(9, straight(0.6), far_from_its_origin(error), blind(straight(0.6), 3, 7))
-        assert result.estimator.resets == resets and result.errors[-1] < 0.1
+        assert result.estimator.arbiter.resets == resets and result.errors[-1] < 0.1
     result = run(9, straight(0.6), far_from_its_origin(0.14), blind(straight(0.6), 3, 7))
     for tick in range(7 * HZ, 8 * HZ):
         before, belief = result.beliefs[tick - 1 : tick + 1]
@@ -269,7 +271,7 @@ def test_small_corrections_are_eased_and_counted_and_large_ones_announced():
 
 def test_a_pose_found_without_odometry_is_never_paired_with_later_odometry():
     estimator = Estimator(LocalizationSettings())
-    estimator.offer(Measurement(0, Pose(), np.eye(6) * 1e-4, Measurement.limits_at(3)))
+    estimator.arbiter.offer(Measurement(0, Pose(), np.eye(6) * 1e-4, Measurement.limits_at(3)))
     assert estimator.published(SECOND // 4, on_floor(1, 0, 0), step=True) is None
 
 

@@ -49,7 +49,7 @@ def through_the_navigator(drive: Drive, folder: Path, features: str) -> Outcome:
         navigator.suggest(drive.hint)
     for index in range(len(drive.ticks)):
         tick, stamp, odometry = Tick(), drive.stamp(index), drive.odom_from_base(index)
-        estimator.sense(stamp, odometry)
+        estimator.arbiter.sense(stamp, odometry)
         if belief := estimator.published(stamp, odometry, step=True):
             tick.carried.append(belief.map_from_base)
         for frame in drive.frames(index):
@@ -63,9 +63,9 @@ def through_the_navigator(drive: Drive, folder: Path, features: str) -> Outcome:
         if belief := estimator.published(stamp, odometry, step=True):
             tick.carried.append(belief.map_from_base)
             tick.sigma = largest_sigmas(belief.covariance)[0]
-        tick.state, tick.resets = estimator.state(stamp, odometry).value, estimator.resets
-        tick.story += [*(event.text for event in estimator.events), *estimator.suspects()]
-        estimator.events.clear()
+        tick.state, tick.resets = estimator.state(stamp, odometry).value, estimator.arbiter.resets
+        tick.story += [*(event.text for event in estimator.arbiter.events), *navigator.suspects()]
+        estimator.arbiter.events.clear()
         ticks.append(tick)
     return Outcome(drive, ticks)
 

@@ -77,7 +77,7 @@ class Pipeline:
         """Change the map. Nothing known in the old one survives."""
         with self._inputs.lock:
             # Autopilots must see the change of map as a reset.
-            resets = self._navigator.estimator.resets if self._navigator else self._resets
+            resets = self._navigator.arbiter.resets if self._navigator else self._resets
             self._navigator = (
                 Navigator(localizer, self._localization, self._inputs.lock, self._inputs.now)
                 if localizer
@@ -85,7 +85,7 @@ class Pipeline:
             )
             self._resets, self.failure, self.tally = resets, "", Tally()
             if self._navigator:
-                self._navigator.estimator.resets = resets
+                self._navigator.arbiter.resets = resets
             self._outputs.gps.use(localizer.map.header if localizer else None)
             self._display.reset()
 
@@ -119,7 +119,7 @@ class Pipeline:
             self._outputs.broadcast(now, estimator.published(stamp, odom_from_base, step=True))
             state, last = estimator.state(stamp, odom_from_base), self.tally.last
             self._story.tell(
-                estimator,
+                estimator.arbiter.events,
                 state,
                 lambda: [
                     *self.problems(),
@@ -137,7 +137,7 @@ class Pipeline:
                 problems.append(
                     f"the transform {link} is {abs(lag) / SECOND:.2f} s {side} the images"
                 )
-            suspects = self._navigator.estimator.suspects() if self._navigator else []
+            suspects = self._navigator.suspects() if self._navigator else []
             return problems + suspects + self._outputs.problems()
 
     def values(self) -> dict[str, object]:
@@ -191,11 +191,11 @@ class Pipeline:
         self._last_odometry, estimator = stamp, navigator.estimator
         if abs(stamp - self._inputs.now()) > ODOMETRY_TIMEOUT:
             return
-        leaps = estimator.odometer.leaps
-        estimator.sense(stamp, odom_from_base)
+        leaps = estimator.arbiter.odometer.leaps
+        estimator.arbiter.sense(stamp, odom_from_base)
         if belief := estimator.published(stamp, odom_from_base, step=False):
             self._outputs.odometry(belief)
-            if estimator.odometer.leaps > leaps:  # the old map -> odom is now far out
+            if estimator.arbiter.odometer.leaps > leaps:  # the old map -> odom is now far out
                 self._outputs.broadcast(self._inputs.now(), belief)
 
     def _filtered(self, message: Any) -> None:
@@ -267,7 +267,7 @@ class Pipeline:
             self._inputs.synchroniser.tree,
             self._frames.base_frame,
         )
-        self._outputs.fix(frame, fix, estimator.resets)
+        self._outputs.fix(frame, fix, estimator.arbiter.resets)
         estimator.resting = self._settings.on_demand
         # Claiming the base too soon would give it two parents when odometry starts.
         waited = time.monotonic() - (self._first_image or 0) > ODOMETRY_GRACE

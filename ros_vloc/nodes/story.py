@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 
 from ros_vloc.sources.source import kind_of
-from ros_vloc.tracking.estimator import Estimator, State
+from ros_vloc.tracking.arbiter import Event
+from ros_vloc.tracking.estimator import State
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +22,9 @@ class Story:
         self._state = State.SEARCHING
         self._due: dict[str, float] = {}
 
-    def tell(self, estimator: Estimator, state: State, reasons: Callable[[], list[str]]) -> None:
-        while estimator.events:
-            event, now = estimator.events.popleft(), time.monotonic()
+    def tell(self, events: deque[Event], state: State, reasons: Callable[[], list[str]]) -> None:
+        while events:
+            event, now = events.popleft(), time.monotonic()
             if event.is_jump:
                 (log.info if self._state is State.SEARCHING else log.warning)("%s", event.text)
             elif now >= self._due.get(kind_of(event.text), now):

@@ -26,16 +26,13 @@ class Belief:
 
     @property
     def map_from_odom(self) -> Pose | None:
-        return self.odometry and self.map_from_base @ self.odometry.odom_from_base.inverse()
+        odometry = self.odometry
+        return self.map_from_base @ odometry.odom_from_base.inverse() if odometry else None
 
 
 class Correction:
     def __init__(self) -> None:
         self._map_from_path: Pose | None = None
-
-    def drop(self) -> None:
-        """There is nothing to ease from, and the next estimate is taken whole."""
-        self._map_from_path = None
 
     def gap(self, belief: Belief) -> np.ndarray:
         """The step from what is published to the estimate."""

@@ -32,6 +32,13 @@ class MountCheck:
     def is_wrong(self) -> bool:
         return self.error is not None
 
+    @property
+    def degrees(self) -> float:
+        return 0.0 if self.error is None else math.degrees(math.hypot(*self.error))
+
+    def condemn(self, error: np.ndarray) -> None:
+        self.error, self.is_proven = error, False
+
     def add(self, measured: Measurement) -> None:
         """Take each of one camera's fixes, whether it was believed or not."""
         if self._mount and self._mount.distance_to(measured.base_from_camera)[1] > 3:
@@ -66,7 +73,7 @@ class MountCheck:
             ours, theirs = (step.reshape(2, 3)[kind] for step in (felt, seen))
             error, sigma = _turn_between(theirs, ours), noise[kind] / lengths[kind]
             if np.linalg.norm(error) - 2.5 * sigma > WRONG and not self.is_proven:
-                self.error = error
+                self.condemn(error)
                 return True
             if np.linalg.norm(error) + sigma < RIGHT and self._would_show(ours):
                 self.error, self.is_proven = None, True

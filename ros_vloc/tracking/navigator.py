@@ -15,6 +15,7 @@ from ros_vloc.relocalization.result import Evidence, Fix, Reason, Refusal, Resul
 from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.settings import LocalizationSettings
 from ros_vloc.tracking import background, planar, rig
+from ros_vloc.tracking.arbiter import Event
 from ros_vloc.tracking.dispute import Doubt
 from ros_vloc.tracking.estimator import Estimator
 from ros_vloc.tracking.follower import Follower
@@ -26,7 +27,7 @@ from ros_vloc.tracking.window import Window
 
 
 class Navigator:
-    """One thread may `locate`; any may use `estimator` while it holds `lock`."""
+    """One thread may `locate`; any may use `estimator` and `arbiter` while it holds `lock`."""
 
     def __init__(
         self,
@@ -40,6 +41,7 @@ class Navigator:
         expect("settings", settings, LocalizationSettings)
         self.localizer, self._settings, self._clock = localizer, settings, clock
         self.estimator, self.lock = Estimator(settings), lock or nullcontext()
+        self.arbiter = self.estimator.arbiter
         self._epoch = self._located_in = 0
         if settings.max_sigma:
             localizer.relocalizer.max_sigma = settings.max_sigma
@@ -53,9 +55,10 @@ class Navigator:
     def reset(self, hint: Pose | None = None) -> None:
         """Drop all that is known. A hint, map_from_base, helps to choose between look-alikes."""
         with self.lock:
-            self.estimator.reset()
+            self.arbiter.reset()
             self._window = Window(self.localizer.relocalizer)
             self._pictures: dict[str, Pictures] = defaultdict(Pictures)
+            self._frozen: dict[str, str] = {}
             self._hint = hint and Hint(hint)
             self._latest: Pose | None = None
             self._epoch += 1
@@ -63,7 +66,7 @@ class Navigator:
     def restart_clock(self) -> None:
         """The bag has looped, or the clock was set back."""
         with self.lock:
-            self.estimator.restart_clock()
+            self.arbiter.restart_clock()
             self.reset()
 
     def suggest(self, hint: Pose) -> None:
@@ -76,11 +79,11 @@ class Navigator:
     def locate(self, frame: Frame) -> Result:
         expect("frame", frame, Frame)
         with self.lock:
-            estimator, camera = self.estimator, frame.camera_name
-            if estimator.pace.runs_backward(camera, frame.stamp):
+            camera = frame.camera_name
+            if self.arbiter.pace.runs_backward(camera, frame.stamp):
                 self.restart_clock()
-            estimator.pace.add(camera, frame.stamp)
-            reading = estimator.sense(frame.stamp, frame.odom_from_base)
+            self.arbiter.pace.add(camera, frame.stamp)
+            reading = self.arbiter.sense(frame.stamp, frame.odom_from_base)
             pictures, self._located_in = self._pictures[camera], self._epoch
         result: Result
         if self._settings.cold:
@@ -93,16 +96,29 @@ class Navigator:
             result = self._looked_at(frame, reading)
             pictures.note(frame, reading, result)
         with self.lock:
-            estimator.pace.answered(self._clock() - frame.stamp if self._clock else 0)
-            belief = estimator.belief(frame.stamp, frame.odom_from_base)
-            self._latest = belief and belief.map_from_base
+            self.arbiter.pace.answered(self._clock() - frame.stamp if self._clock else 0)
+            belief = self.estimator.belief(frame.stamp, frame.odom_from_base)
+            self._note_freezing(camera, result)
+            self._latest = belief.map_from_base if belief else None
         return result
+
+    def suspects(self) -> list[str]:
+        """Which sensors are in doubt now, and why."""
+        with self.lock:
+            return [*self._frozen.values(), *self.arbiter.suspects()]
+
+    def _note_freezing(self, camera: str, result: Result) -> None:
+        if not (isinstance(result, Refusal) and result.reason is Reason.FROZEN):
+            self._frozen.pop(camera, None)
+        elif camera not in self._frozen:
+            self._frozen[camera] = f"{result.reason.value} ({camera})"
+            self.arbiter.events.append(Event(self._frozen[camera]))
 
     def _looked_at(self, frame: Frame, reading: Reading | None) -> Result:
         with self.lock:
             hint, window = self._hint, self._window
             prior = hint.prior(frame, reading) if hint else self._prior(frame, reading)
-            odometer = self.estimator.odometer.copy()
+            odometer = self.arbiter.odometer.copy()
         seen = self.localizer.locate(frame, prior, window.leads(frame, reading, odometer))
         if prior and isinstance(seen, Refusal) and seen.reason is Reason.AMBIGUOUS:
             self._review(prior, frame, reading, seen.evidence)
@@ -122,7 +138,7 @@ class Navigator:
             with self.lock:
                 if self.is_current:
                     self._hint = None
-                    self.estimator.object_to(
+                    self.arbiter.object_to(
                         Measurement.of(elsewhere, frame, reading), Doubt.LOOK_ALIKE
                     )
 
@@ -150,13 +166,13 @@ class Navigator:
             if not self.is_current:
                 reason: Reason | None = Reason.UNCONFIRMED
             elif level is None:
-                self.estimator.object_to(measured, Doubt.OFF_THE_FLOOR)
+                self.arbiter.object_to(measured, Doubt.OFF_THE_FLOOR)
                 reason = Reason.OFF_THE_FLOOR
             elif self._settings.cold:
-                self.estimator.adopt(measured)
+                self.arbiter.adopt(measured)
                 reason = None
             else:
-                reason = self.estimator.offer(measured)
+                reason = self.arbiter.offer(measured)
             if reason:
                 return Refusal(reason, result.evidence)
             self._hint = None
@@ -168,10 +184,10 @@ class Navigator:
         if self._settings.cold or leader is None:
             return False
         with self.lock:
-            reckoned = self.estimator.contradicted(leader.pose @ mount.inverse())
+            reckoned = self.arbiter.contradicted(leader.pose @ mount.inverse())
         if reckoned is None or not background.bears_out(result.evidence, reckoned @ mount):
             return False
         self.localizer.forget(frame.camera_name)
         with self.lock:
-            self.estimator.scene_moved(frame.camera_name)
+            self.arbiter.scene_moved(frame.camera_name)
         return True
