@@ -142,6 +142,11 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
             raise VlocError("set the parameter `map` to a map's file")
         try:
             map_ = Map(path)
+            if not map_.header.scaled:
+                map_.close()
+                raise VlocError(
+                    f"{path} has no scale, so no robot can drive by it; give it one with `vloc transform`"
+                )
             localizer = Localizer(map_, self._runtime, self._localization)
             # Most likely the camera that frames will come from.
             localizer.prepare(map_.keyframe(0).camera)

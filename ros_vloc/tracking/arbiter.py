@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,9 +33,7 @@ class Event(NamedTuple):
 class Arbiter:
     """Not thread-safe."""
 
-    def __init__(self, has_run_out: Callable[[Reckoning], bool]) -> None:
-        """`has_run_out` says whether dead reckoning has grown too vague to be an alternative."""
-        self._has_run_out = has_run_out
+    def __init__(self) -> None:
         #: How often the estimate has jumped or been set anew. Autopilots must be told of each time.
         self.resets = 0
         #: What has happened, for the log to take.
@@ -115,7 +112,6 @@ class Arbiter:
         """An image's background bears odometry out, so what contradicted it has been moved."""
         if self.witness:
             self.witness.retract()
-            self.witness.suspect_an_object()
             self.disputes.pop(camera, None)
             self.events.append(
                 Event(f"something large has moved before {camera}; following odometry")
@@ -246,11 +242,8 @@ class Arbiter:
             return False
         dispute, witness = self._dispute(measured), self.witness
         others = [self.disputes.get(camera) for camera in self._others(self._seen, measured)]
-        alternative = witness and measured.odometry and not self._has_run_out(witness.fused)
-        if doubt := dispute.open_doubt(others, witness if alternative else None):
+        if doubt := dispute.open_doubt(others, witness if measured.odometry else None):
             dispute.doubt = doubt
-            if witness and doubt is Doubt.MOVABLE:
-                witness.suspect_an_object()
             return False
         self._start(measured, dispute)
         return True

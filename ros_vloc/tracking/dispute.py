@@ -47,8 +47,7 @@ class Dispute:
     def open_doubt(self, others: list[Dispute | None], witness: Witness | None) -> Doubt | None:
         """None if the camera is right.
 
-        `others` are those of the other cameras that see, and `witness` is odometry's, if it still
-        has a pose to offer.
+        `others` are those of the other cameras that see, and `witness` is odometry's.
         """
         last = self.trail.last
         if not all(other and self._agrees_with(other) for other in others):
@@ -64,7 +63,7 @@ class Dispute:
 
     def _may_be_an_object(self, witness: Witness) -> bool:
         last, own = self.trail.last, witness.unaided
-        if not (self.is_gradual or witness.is_near_an_object(last)):
+        if not witness.is_near_an_object(last):
             return False
         # Until it has gone far, one pose can fit an object and some background too. A robot that is
         # parked loses nothing by waiting for that.

@@ -39,7 +39,7 @@ class Estimator:
     """Not thread-safe."""
 
     def __init__(self, settings: LocalizationSettings) -> None:
-        self._settings, self.arbiter = settings, Arbiter(self._has_run_out)
+        self._settings, self.arbiter = settings, Arbiter()
         #: Whether no frames are being looked at, by choice.
         self.resting = False
         self._correction, self._eased_since = Correction(), 0

@@ -63,9 +63,6 @@ class Witness:
         ):
             self._unaided = [*self._unaided[1 - UNAIDED :], self.fused]
 
-    def suspect_an_object(self) -> None:
-        self._object_at = self.fused.odometry.travel[0]
-
     def is_near_an_object(self, measured: Measurement) -> bool:
         """Whether one that was thought to have moved could account for this fix."""
         metres = self.fused.map_from_base.distance_to(measured.map_from_base)[0]
@@ -73,6 +70,7 @@ class Witness:
         return bool(metres < OBJECT_SIZE * measured.limits[0])
 
     def retract(self) -> None:
-        """Take back the last seconds' fixes, which may have dragged the estimate."""
+        """Take back the last seconds' fixes, in which a moving object may have dragged the estimate."""
+        self._object_at = self.fused.odometry.travel[0]
         del self._unaided[1:]
         self.fused = self._ahead = self.unaided
