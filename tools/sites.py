@@ -93,7 +93,8 @@ def remembering(features: str) -> Method:
         arrays = first.pixels, first.descriptors[:4], second.pixels, second.descriptors[:4]
         return recalled(lambda: method.match(first, second), *arrays)
 
-    return replace(method, extract=extract, match=method.match and match)
+    # No quick extractor, or a result would hang on whether one had been made.
+    return replace(method, extract=extract, match=method.match and match, quick=lambda _size: None)
 
 
 @cache
