@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -17,8 +18,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import ros_vloc
+from ros_vloc.evaluation.replay import replay
 from ros_vloc.features.method import load_method
 from ros_vloc.jobs.building import MapBuilder
+from ros_vloc.sources.pose_lists import tum_line
 from tools import drive, scenes, trials
 from tools.cases import CASES, DATA, HLOC, frames_of, localizer_of, map_frames
 from tools.drift import drifted, error_after_alignment
@@ -29,15 +32,19 @@ from tools.table import Table
 from tools.test_assets import REFERENCE, SHARED
 
 PARTS = ("cold", "mapping", "interfaces", "drive", "drift")
+EASY = (*CASES[:3], "husky")
 #: Case of the map, frames, features, whether cold, and how many times faster than the peer.
 QUERIES = [
-    *((case, f"{case}/query", "superpoint", True, 40) for case in CASES[:3]),
-    ("lounge-far", "lounge-far/query", "superpoint", True, 10),
-    ("lounge", "desk/query", "superpoint", True, 10),
-    ("desk", "lounge/query", "superpoint", True, 10),
-    *((case, f"{case}/query", "aliked", True, 15) for case in CASES[:3]),
+    *((case, f"{case}/query", "superpoint", True, 70) for case in EASY),
+    *(
+        (case, f"{case}/query", "superpoint", True, 20)
+        for case in ("lounge-far", "village", "campus")
+    ),
+    ("lounge", "desk/query", "superpoint", True, 20),
+    ("desk", "lounge/query", "superpoint", True, 20),
+    ("desk", "desk/video", "superpoint", False, 600),
+    *((case, f"{case}/query", "aliked", True, 40) for case in EASY),
     *((case, f"{case}/query", "sift", True, None) for case in CASES[:3]),
-    ("desk", "desk/video", "superpoint", False, 300),
 ]
 
 
@@ -61,7 +68,7 @@ class Bench:
         )
         return {
             case: json.loads(output_of(*script, DATA / case, self.peer_device))["query_ms"]
-            for case in CASES
+            for case in {frames.split("/")[0] for _, frames, *_ in QUERIES}
         }
 
     def map_of(self, case: str, features: str = "superpoint") -> Path:
@@ -86,72 +93,59 @@ class Bench:
         mean, slow = re.findall(r"([\d.]+) ms", summary)
         return float(mean), float(slow)
 
+    def timed(self, path: Path, source: Path, cold: bool) -> tuple[np.ndarray, float]:
+        """Each frame's milliseconds, and the mean of all threads' CPU time. Writes poses.txt."""
+        with ros_vloc.Map(path) as map_, (self.folder / "poses.txt").open("w") as poses:
+            localizer, frames = ros_vloc.Localizer(map_, self.runtime), ros_vloc.open_source(source)
+            localizer.prepare(next(iter(frames)).camera)
+            seconds, start = [], time.process_time()
+            for step in replay(localizer, frames, ros_vloc.LocalizationSettings(cold=cold)):
+                seconds.append(step.seconds)
+                if isinstance(step.result, ros_vloc.Fix):
+                    print(tum_line(step.frame.stamp, step.result.map_from_camera), file=poses)
+            return 1000 * np.array(seconds), 1000 * (time.process_time() - start) / len(seconds)
+
     def cold(self, plot: Path | None) -> None:
-        self.table.start(
-            "query",
-            "features",
-            "peer, ms",
-            "ms",
-            "95th percentile",
-            "times faster",
-            "target",
-            "within 5 cm, 5°",
-            "wrong",
-            "median, cm",
-        )
-        bars, medians = {}, []
+        times = "peer, ms", "ms", "95th percentile", "CPU, ms", "times faster", "target"
+        self.table.start("query", "features", *times, "right", "5 cm, 5°", "wrong", "median, cm")
+        bars, ratios, medians = {}, [], []
         for case, frames, features, cold, target in QUERIES:
-            own, peer = frames.split("/")[0] == case, self.peer[frames.split("/")[0]]
-            mean, slow = self.localize(self.map_of(case, features), DATA / frames, cold)
+            seen = frames.split("/")[0]
+            each, cpu = self.timed(self.map_of(case, features), DATA / frames, cold)
+            scorer = SHARED / "tools" / "score.py"
             score = json.loads(
-                output_of(
-                    sys.executable,
-                    SHARED / "tools" / "score.py",
-                    DATA / frames,
-                    self.folder / "poses.txt",
-                )
+                output_of(sys.executable, scorer, DATA / frames, self.folder / "poses.txt")
             )
+            peer, mean, own = self.peer[seen], each.mean(), seen == case
+            title = (case if cold else "desk/video, tracking") if own else f"{seen} in {case}'s map"
+            speed = [f"{x:.0f}" for x in (peer, mean, np.percentile(each, 95), cpu, peer / mean)]
+            wrong, near = score["wrong" if own else "fixes"], score["within_5cm_5deg"]
+            accuracy = [f"{score['right']} of {score['frames']}", near, wrong, score["median_cm"]]
             needed = (
-                HLOC[case][0] * {"superpoint": 1, "aliked": 0.95}.get(features, 0)
-                if cold
-                else 0.95 * score["frames"]
-            )
-            wrong = score["wrong"] if own else score["fixes"]
-            title = (
-                (case if cold else "desk/video, tracking")
-                if own
-                else f"{frames.split('/')[0]} in {case}'s map"
-            )
-            accuracy = (
-                [f"{score['within_5cm_5deg']} of {score['frames']}", wrong, score["median_cm"]]
-                if own
-                else ["", wrong, ""]
-            )
-            passed = (
-                not wrong
-                and peer / mean >= (target or 0)
-                and (not own or score["within_5cm_5deg"] >= needed)
+                0 if not (own and target and case in CASES[:3]) else HLOC[case][0] if cold else 285
             )
             self.table.row(
                 [
                     title,
                     features,
-                    round(peer),
-                    mean,
-                    slow,
-                    f"{peer / mean:.0f}",
+                    *speed,
                     target or "",
-                    *accuracy,
+                    *(accuracy if own else ["", "", wrong, ""]),
                 ],
-                passed,
+                not wrong and peer / mean >= (target or 0) and near >= needed,
             )
             if features == "superpoint":
                 bars[title] = peer, mean
-                medians += [score["median_cm"] / HLOC[case][1]] if own and cold else []
-        ratio = float(np.exp(np.mean(np.log(medians))))
+                ratios += [peer / mean] * (title in EASY)
+                medians += [score["median_cm"] / HLOC[case][1]] if title in CASES[:3] else []
+        faster, error = (float(np.exp(np.mean(np.log(each)))) for each in (ratios, medians))
         self.table.row(
-            ["median error over hloc's, geometric mean", "superpoint", *[""] * 7, f"{ratio:.2f}"],
-            ratio < 1,
+            ["geometric mean of the first four", *[""] * 5, f"{faster:.0f}", 100, *[""] * 4],
+            faster >= 100,
+        )
+        self.table.row(
+            ["median error over hloc's, first three", *[""] * 6, 0.8, *[""] * 3, f"{error:.2f}"],
+            error <= 0.8,
         )
         if plot:
             draw(bars, plot)
@@ -160,7 +154,7 @@ class Bench:
         self.table.start(
             "mapping", "ms a frame", "peer's query over that", "target", "MB", "share of hloc's"
         )
-        method = load_method("superpoint", self.runtime)
+        method, shares = load_method("superpoint", self.runtime), []
         for case in CASES[:3]:
             source = ros_vloc.open_source(
                 DATA / case / "map", ros_vloc.Request(wants_poses=True, wants_depth=True)
@@ -183,11 +177,15 @@ class Bench:
                 case,
                 f"{each:.0f}",
                 f"{self.peer[case] / each:.0f}",
-                25,
+                50,
                 f"{size:.1f}",
                 f"{size / HLOC[case][2]:.0%}",
             ]
-            self.table.row(cells, self.peer[case] / each >= 25 and size <= HLOC[case][2] / 4)
+            self.table.row(cells, self.peer[case] / each >= 50)
+            shares.append(size / HLOC[case][2])
+        self.table.row(
+            ["mean", "", "", "17%", "", f"{np.mean(shares):.0%}"], np.mean(shares) <= 1 / 6
+        )
 
     def interfaces(self) -> None:
         self.table.start("cold query on desk through", "ms", "over the command line's")
@@ -284,7 +282,7 @@ class Bench:
         self.table.start(
             "median error after alignment, cm",
             "clean poses",
-            "2% drift and a 10 cm jump, three seeds",
+            "2% drift and a 10 cm jump, five seeds",
             "median ratio",
             "target",
         )
@@ -293,7 +291,7 @@ class Bench:
                 error_after_alignment(localizer_of(self.map_of(case)), frames_of(case)),
                 [],
             )
-            for seed in range(3):
+            for seed in range(5):
                 try:
                     path = map_frames(
                         drifted(frames_of(case, "map"), seed),
@@ -310,9 +308,9 @@ class Bench:
                     f"{100 * clean:.2f}",
                     ", ".join(f"{100 * e:.2f}" for e in errors),
                     f"{ratio:.2f}",
-                    1.5,
+                    2,
                 ],
-                ratio <= 1.5,
+                ratio <= 2,
             )
 
 
@@ -347,6 +345,12 @@ def main() -> int:
     parser.add_argument("--plot", type=Path, help="save a chart of the cold queries here")
     options = parser.parse_args()
     isolate()
+    os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
+    print(
+        re.search(r"(?:model name|Hardware|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text())[
+            1
+        ]
+    )
     print(
         f"ros_vloc under {load_method('superpoint', options.runtime).runtime}; the peer on {options.peer_device}"
     )

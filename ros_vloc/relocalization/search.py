@@ -209,7 +209,11 @@ class Search:
                 (self._mirrors[view],) = viewer.likeliest(
                     view, (0, *turns), True, 1, is_sure(self.hypotheses)
                 )
-            self._match(self._mirrors[view], self._mirrors[view].ranked[:2])
+            unlike = self._mirrors[view].scores[0] < CONTENDING_SHARE * view.scores[0]
+            skipped = (
+                unlike and is_sure(self.hypotheses) and not self._with.method.kind.steers_poorly
+            )
+            self._match(self._mirrors[view], self._mirrors[view].ranked[: 0 if skipped else 2])
             hint = self._promise(self._mirrors[view]) / max(1, self._promise(view))
             if self._with.method.kind.steers_poorly and hint > CONTENDING_SHARE / 3:
                 self._mirrors[view] = viewer.extracted(self._mirrors[view])
