@@ -150,7 +150,7 @@ def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own()
     expected, whole = np.full(36, 10.0), np.full(36, 7.0)
     holed = np.where(np.arange(36) < 3, 0, whole)
     complete, partial = Guided(None, expected, whole), Guided(None, expected, holed)
-    assert scoring.missed(partial, complete) > 10
+    assert scoring.missed(partial, complete) > 10 and scoring.shortfalls(partial).sum() > 15
     assert (
         scoring.missed(complete, partial)
         == scoring.missed(partial, partial)
@@ -164,7 +164,7 @@ def test_precision_is_judged_by_the_scene_s_distance_unless_metres_are_asked_for
 
     for distance in (0.3, 3, 300):
         assert covariance.is_precise(sigmas(0.005 * distance), distance, 0)
-        assert not covariance.is_precise(sigmas(0.05 * distance), distance, 0)
+        assert not covariance.is_precise(sigmas(0.06 * distance), distance, 0)
     assert not covariance.is_precise(sigmas(0.3), 300, 0.15)
     assert covariance.is_precise(sigmas(0.4), 3, 0.5)
 

@@ -34,8 +34,9 @@ ODDS = {
     "mirrored": (-5.0, 1.0),
     "new_lens_wrong": (-5.0, 1.0),
     "map_lens_wrong": (-9.0, 1.0),
-    "moved": (-14.0, 2.0),
+    "moved": (-14.5, 2.0),
     "moved_by_cover": (5.0, 1.0),
+    "moved_by_misses": (0.5, 0.25),
 }
 SPREADS = {"independent": 2.0, "shared": 1.0, "turn": 2.0, "off_path": 2.0, "bent_off_path": 200.0}
 #: A wrong fix costs as much as this many right ones refused, and is kept these log odds from passing.
@@ -65,9 +66,9 @@ def samples_of(trial: Trial, localizer: Localizer) -> Iterator[Sample]:
             best = decision.refined or decision.hypotheses[0]
             missed = is_wrong_for(frame, best.pose, best.scene_distance, trial.limits)
             # A pose that is refused as imprecise needs no other objection.
-            if decision.covariance is None or covariance.is_precise(
-                decision.covariance, best.scene_distance, 0
-            ):
+            # Nor does one that led to more matching.
+            final = decision is decisions[-1] or decision.stage != "coarse"
+            if (decision.covariance is None or decision.is_precise()) and final:
                 (wrong if missed else right).append(decision.alternatives)
         exact = trial.part in ("clean", "rendered") and trial.recording != "campus by night"
         if isinstance(result, Fix) and exact:

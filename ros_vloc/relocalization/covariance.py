@@ -13,10 +13,9 @@ from ros_vloc.relocalization.result import wrong_beyond
 from ros_vloc.store.reader import Map
 from ros_vloc.store.uncertainty import keyframe_covariance
 
-#: A fix is imprecise beyond this sigma, as a share of the distance to the scene,
-MAX_RELATIVE_SIGMA = 0.03
-#: or if a wrong pose is within this many sigmas.
-SIGMAS_TO_WRONG = 2.5
+#: As shares of the distance to the scene: a smaller sigma than the first is always precise, and a
+#: larger one than the second never is. Between them, a wrong pose must be so many sigmas away.
+PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.05, 2.5
 #: A larger disagreement than this is the given poses' own noise, which bends no landmark.
 ROUGH_DEGREES = 0.1
 _TURN = np.diag([0.0, 0, 0, 1, 1, 1])
@@ -65,8 +64,9 @@ def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
 
 
 def is_precise(local: np.ndarray, scene_distance: float, max_sigma: float) -> bool:
-    """A user's `max_sigma` in metres, unless it is 0, takes the place of both limits on position."""
+    """A user's `max_sigma` in metres, unless it is 0, takes the place of these limits on position."""
     metres, degrees = largest_sigmas(local)
     wrong_metres, wrong_degrees = wrong_beyond(scene_distance)
-    limit = max_sigma or min(MAX_RELATIVE_SIGMA * scene_distance, wrong_metres / SIGMAS_TO_WRONG)
+    share = np.clip(wrong_metres / SIGMAS_TO_WRONG / scene_distance, PRECISE_SHARE, IMPRECISE_SHARE)
+    limit = max_sigma or float(share) * scene_distance
     return metres <= limit and degrees <= wrong_degrees / SIGMAS_TO_WRONG

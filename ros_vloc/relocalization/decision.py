@@ -37,6 +37,11 @@ class Decision:
             return math.inf
         return largest_sigmas(self.covariance)[0] / self.refined.scene_distance
 
+    def is_precise(self, max_sigma: float = 0) -> bool:
+        if self.refined is None or self.covariance is None:
+            return False
+        return covariance.is_precise(self.covariance, self.refined.scene_distance, max_sigma)
+
 
 def decide(
     search: Search, stage: str, priors: Sequence[Prior], map_lens: bool, fitted: Fitted
@@ -67,7 +72,14 @@ def decide(
         scoring.other_place(leader, rival, favours[rival] - favours[leader]) for rival in rivals
     ]
     alternatives.append(
-        scoring.moved_object(leader, refined, search.view.query.positions, rivals, favour(leader))
+        scoring.moved_object(
+            leader,
+            refined,
+            search.view.query.positions,
+            rivals,
+            scoring.shortfalls(guided[leader]).sum(),
+            favour(leader),
+        )
     )
     if twin := flipped(leader):
         alternatives.append(scoring.planar_flip(leader, twin, favour(twin) - favour(leader)))

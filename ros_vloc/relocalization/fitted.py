@@ -18,9 +18,11 @@ class Fitted:
     mirrored: float = -5.0
     new_lens_wrong: float = -5.0
     map_lens_wrong: float = -9.0
-    moved: float = -14.0
+    moved: float = -14.5
     #: The log odds of a moved object fall by this for each factor of e in the share of the view that it covers.
     moved_by_cover: float = 5.0
+    #: They rise by this for the square root of the nats of the landmarks that are missed round it.
+    moved_by_misses: float = 0.5
     #: Factors on the sigmas that the matches give: by their noise, and by errors that neighbours share.
     independent: float = 2.4
     shared: float = 1.0

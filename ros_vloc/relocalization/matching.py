@@ -20,7 +20,8 @@ from ros_vloc.store.records import MapKeyframe
 RATIO = 0.9
 #: A match that fails that ratio is kept if it agrees with the rest this share as well as any does.
 AGREEING_SHARE = 0.2
-GUIDED_PIXELS = 6.0
+#: A landmark is sought this near its projection, and shows that the map knows what lies thrice as far.
+GUIDED_PIXELS, KNOWN_REACHES = 6.0, 3.0
 MAX_VIEW_CHANGE = np.radians(65)
 #: The picture's longer side in spots, within which two keypoints are one, and in cells, within
 #: which matches are taken to err together.
@@ -224,7 +225,7 @@ def _likest_nearby(
     pairs, likeness = np.zeros((len(local), 2), np.int64), np.full(len(local), -np.inf)
     widest = 0.0
     for reach in reaches:
-        widest = max(widest, reach)
+        widest = max(widest, KNOWN_REACHES * reach)
     for row in range(len(local)):
         now = then = both = 0.0
         for i in range(3):
@@ -241,7 +242,10 @@ def _likest_nearby(
         for index in range(low, len(rays)):
             if rays[index, 0] > x + widest:
                 break
-            if (rays[index, 0] - x) ** 2 + (rays[index, 1] - y) ** 2 < reaches[index] ** 2:
+            apart = ((rays[index, 0] - x) ** 2 + (rays[index, 1] - y) ** 2) / reaches[index] ** 2
+            if apart < KNOWN_REACHES**2:
+                best[order[index]] = max(best[order[index]], -1.0)
+            if apart < 1:
                 keypoint, alike = order[index], np.float32(0)
                 for i in range(wanted.shape[1]):
                     alike += wanted[row, i] * descriptors[keypoint, i]

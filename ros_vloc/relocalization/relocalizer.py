@@ -11,6 +11,7 @@ from ros_vloc.features.types import Features
 from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.relocalization.covariance import PRECISE_SHARE
 from ros_vloc.relocalization.decision import Decision, decide, with_fit
 from ros_vloc.relocalization.fitted import FITTED
 from ros_vloc.relocalization.hooks import Hooks
@@ -18,7 +19,7 @@ from ros_vloc.relocalization.outcome import outcome
 from ros_vloc.relocalization.passes import Passes
 from ros_vloc.relocalization.polishing import polished
 from ros_vloc.relocalization.result import Reason, Refusal, Result
-from ros_vloc.relocalization.scoring import Prior, is_sure
+from ros_vloc.relocalization.scoring import RISK, Prior, is_sure
 from ros_vloc.relocalization.search import Search, Searcher
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
@@ -26,9 +27,7 @@ from ros_vloc.store.reader import Map
 MIN_KEYPOINTS = 20
 #: The learned matcher gets up to this many turns, while it finds this many matches in each.
 LEARNED_TURNS, PROMISING_MATCHES = 4, 25
-#: Beyond this sigma for its distance, a pose is worth more nearest neighbours.
-SETTLED_SIGMA = 0.015
-HOPELESS_RISK = 0.1
+COARSE_RISK, HOPELESS_RISK = RISK / 8, 0.1
 
 
 class Relocalizer:
@@ -66,7 +65,7 @@ class Relocalizer:
             yield None
             if stage:
                 decision = self._decide(search, stage, priors, frame.camera)
-                if _is_settled(decision):
+                if _is_settled(decision, self.max_sigma):
                     break
         if decision is None:
             yield Refusal(Reason.FEATURELESS)
@@ -83,7 +82,7 @@ class Relocalizer:
         search.look(query)
         for stage in chain(_by_nearest(search, "fine"), self._by_learning(search)):
             decision = self._decide(search, stage, (), camera)
-            if _is_settled(decision):
+            if _is_settled(decision, self.max_sigma):
                 break
         return outcome(decision, search, self.max_sigma)
 
@@ -142,9 +141,12 @@ def _by_nearest(search: Search, stage: str) -> Iterator[str]:
         yield stage
 
 
-def _is_settled(decision: Decision) -> bool:
+def _is_settled(decision: Decision, max_sigma: float) -> bool:
     coarse = decision.stage == "coarse"
     if decision.verdict.reason:
         # More matches cannot lift a strong objection to a pose that has plenty; only luck could.
         return decision.verdict.risk > HOPELESS_RISK and is_sure(decision.hypotheses) and not coarse
-    return decision.relative_sigma < SETTLED_SIGMA * (1 if coarse else 2)
+    # The coarse pass may have overlooked what speaks against a pose, so it must leave less doubt.
+    sure = decision.verdict.risk < COARSE_RISK or not coarse
+    sharp = decision.relative_sigma < PRECISE_SHARE * (1 if coarse else 2)
+    return sure and sharp and decision.is_precise(max_sigma)

@@ -56,6 +56,8 @@ class Alternative:
     harm: float = 1.0
     #: For a moved object, the share of the view that it would have to cover.
     cover: float = 1.0
+    #: And the nats against the leader for landmarks that should be in view and are not.
+    misses: float = 0.0
 
     def log_odds(self, fitted: Fitted = FITTED) -> float:
         """Evidence is compared by ratio: how much of it a true pose gets depends on how well its
@@ -65,7 +67,9 @@ class Alternative:
             for plain, both in (self.ours, self.theirs)
         )
         prior = getattr(fitted, self.prior) if self.prior else 0.0
-        prior -= fitted.moved_by_cover * math.log(self.cover)
+        prior += fitted.moved_by_misses * math.sqrt(self.misses) - fitted.moved_by_cover * math.log(
+            self.cover
+        )
         return float(prior + self.favour + fitted.sharpness * math.log(theirs / ours))
 
 
@@ -163,7 +167,9 @@ def planar_flip(leader: Hypothesis, twin: Hypothesis, favour: float = 0.0) -> Al
 def other_lens(leader: Hypothesis, rival: Hypothesis, map_lens: bool) -> Alternative:
     """Where the matches cannot tell what the lens is, the rival's wide covariance does the harm."""
     risk = harm(leader, rival, sum(rival.covariances()))
-    if np.abs(rival.lens[:3]).max() > GROSS_LENS:  # then the fit may not have found its true error
+    if (
+        not map_lens and np.abs(rival.lens[:3]).max() > GROSS_LENS
+    ):  # then the fit may not have found its true error
         risk = max(risk, GROSS_LENS_HARM)
     prior = "map_lens_wrong" if map_lens else "new_lens_wrong"
     return Alternative(Reason.CALIBRATION, prior, *_net_of_each_cell(leader, rival), harm=risk)
@@ -180,6 +186,7 @@ def moved_object(
     refined: Hypothesis,
     keypoints: np.ndarray,
     rivals: Sequence[Hypothesis],
+    misses: float = 0.0,
     favour: float = 0.0,
 ) -> Alternative:
     """All within the outline of the leader's inliers is one object, which has moved or is a picture.
@@ -194,19 +201,31 @@ def moved_object(
     reason = Reason.BUNCHED if theirs[1] <= chance else Reason.SCENE_CHANGED
     cover = np.clip(cv2.contourArea(outline) / max(cv2.contourArea(view), 1e-9), 1e-3, 1)
     return Alternative(
-        reason, "moved", (chance, chance), theirs, chance, -favour, cover=float(cover)
+        reason,
+        "moved",
+        (chance, chance),
+        theirs,
+        chance,
+        -favour,
+        cover=float(cover),
+        misses=misses,
     )
 
 
-def missed(own: Guided, other: Guided) -> float:
-    """Nats against a pose whose landmarks are not found in cells where another pose's are.
+def shortfalls(own: Guided, most: np.ndarray | float = math.inf) -> np.ndarray:
+    """Each cell's nats against a pose whose landmarks meet keypoints there that look different.
 
-    Such a cell is neither hidden nor too dark to match.
+    Poisson counts: at the rate of the cells that do match, against what another sight gives by luck.
     """
-    due = np.minimum(own.expected * own.found.sum() / max(own.expected.sum(), 1), other.found)
-    # Poisson counts: at the pose's own rate, against those that a different sight gives by luck.
-    likelihood = np.exp(np.minimum(-own.found * math.log(LUCK) - (1 - LUCK) * due, 0))
-    return float(-np.log(UNMATCHABLE + (1 - UNMATCHABLE) * likelihood).sum())
+    rate = own.found.sum() / max(own.expected[own.found > 0].sum(), 1)
+    due = np.minimum(rate * own.expected, most)
+    return np.asarray(np.maximum((1 - LUCK) * due + own.found * math.log(LUCK), 0))
+
+
+def missed(own: Guided, other: Guided) -> float:
+    """Only as far as another pose finds its landmarks in those cells, which shows that they are not hidden."""
+    likelihoods = np.exp(-shortfalls(own, other.found))
+    return float(abs(np.log(UNMATCHABLE + (1 - UNMATCHABLE) * likelihoods).sum()))
 
 
 def _unshared(leader: Hypothesis, rival: Hypothesis) -> tuple[Support, Support]:

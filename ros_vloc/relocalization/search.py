@@ -38,7 +38,7 @@ KEYFRAMES_EACH = 4
 OTHER_PLACES, CONTENDING_SHARE = 3, 0.6
 GUIDED_KEYFRAMES = 6
 #: What lies beyond the leader's inliers is searched alone if it has this share of the keypoints.
-MUCH_BEYOND = 0.3
+MUCH_BEYOND = 0.2
 
 
 @dataclass(frozen=True)
