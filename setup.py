@@ -38,7 +38,7 @@ setup(
         f'numba<0.58; {JETSON} and python_version == "3.10"',
         f"onnx<1.18; {JETSON}",
         "scipy>=1.8",
-        "av>=12",
+        "av>=14.1",
         "numba>=0.57",
         "onnx>=1.14",
         "openvino>=2024.6",
@@ -50,7 +50,12 @@ setup(
         "threadpoolctl>=3.1",
         "tqdm>=4.57",
     ],
-    extras_require={"tensorrt": [f"tensorrt>=8.6; {ELSEWHERE}"], "test": ["pytest"]},
+    extras_require={
+        # The solver for recordings with no poses. It has no wheel for ARM Linux.
+        "sfm": ['pycolmap>=4.2.1,<5; platform_machine == "x86_64"'],
+        "tensorrt": [f"tensorrt>=8.6; {ELSEWHERE}"],
+        "test": ["pytest"],
+    },
     entry_points={
         "console_scripts": [
             f"vloc = {NAME}.cli.main:main",

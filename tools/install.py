@@ -86,7 +86,7 @@ def main() -> None:
     wheels = [f"ros-{name}=={version}" for name, version in ROS_WHEELS[options.ros].items()]
     install(
         "-e",
-        str(ROOT),
+        f"{ROOT}[sfm]",
         *FOR_COLCON,
         *([] if has_torch or is_jetson else [TESTED_TORCH]),
         *([] if has_ros else [*wheels, "catkin-pkg", "cmake<4"]),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
-SOURCE_HELP = "a ROS 2 or ROS 1 bag, a TUM or EuRoC folder, or a COLMAP model"
+SOURCE_HELP = "a ROS 2 or ROS 1 bag, a TUM or EuRoC folder, a COLMAP model, a video, or photos"
 #: The help leads with these, since `--images` alone reads as the plural of `--image`.
 CLEARER_NAMES = {"images": "rectification"}
 
@@ -45,8 +45,10 @@ def command(
     return parser
 
 
-def add_output(parser: argparse.ArgumentParser, name: str, text: str) -> None:
-    parser.add_argument("-o", "--output", type=path, required=True, metavar=name, help=text)
+def add_output(
+    parser: argparse.ArgumentParser, name: str, text: str, required: bool = True
+) -> None:
+    parser.add_argument("-o", "--output", type=path, required=required, metavar=name, help=text)
 
 
 def add_settings(
@@ -119,7 +121,7 @@ def add_source_options(parser: argparse.ArgumentParser, poses: str = "") -> None
             "--poses",
             default="",
             metavar="FROM",
-            help=f"{poses}: tf, a topic, or a trajectory file.",
+            help=f"{poses}: tf, a topic, a trajectory file, or none.",
         )
         group.add_argument(
             "--posed-frame",

@@ -15,13 +15,14 @@ from ros_vloc.cli.arguments import (
     request_from,
     settings_from,
 )
+from ros_vloc.errors import VlocError
 from ros_vloc.output import Output, check_output
 from ros_vloc.settings import EvaluationSettings, LocalizationSettings, RuntimeSettings
 
 
 def register(commands: Any) -> None:
     parser = command(commands, "localize", localize, "map", "source")
-    add_output(parser, "POSES.txt", "The trajectory to write.")
+    add_output(parser, "POSES.txt", "The trajectory to write. One photo needs none.", False)
     add_settings(parser, LocalizationSettings, RuntimeSettings)
     add_source_options(parser)
 
@@ -46,9 +47,15 @@ def register(commands: Any) -> None:
 
 def localize(options: Namespace) -> None:
     """Write a TUM trajectory of the camera in the map. A frame with no fix gets no line."""
-    from ros_vloc.jobs.localizing import write_trajectory
+    from ros_vloc.jobs.localizing import describe_photo, write_trajectory
+    from ros_vloc.sources.tables import PICTURE_NAME
 
     settings, request = settings_from(options, LocalizationSettings), request_from(options)
+    if not options.output:
+        if not PICTURE_NAME.fullmatch(options.source.name) or options.source.is_dir():
+            raise VlocError("name the trajectory with -o; only one photo's pose is printed")
+        print(describe_photo(options.map, options.source, settings, request, options.runtime))
+        return
     print(
         write_trajectory(
             options.map,

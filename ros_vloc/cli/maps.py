@@ -27,6 +27,13 @@ def register(commands: Any) -> None:
     parser = command(commands, "build", build, "source", "map")
     add_settings(parser, MappingSettings, RuntimeSettings)
     arguments.add_source_options(parser, poses="Where the camera's poses come from")
+    parser.add_argument(
+        "--tag-size",
+        type=float,
+        default=0.0,
+        metavar="METRES",
+        help="With no poses: take the scale from 36h11 AprilTags whose black square has this side.",
+    )
 
     parser = command(commands, "finish", finish, "map")
     parser.add_argument("-o", "--output", type=path, help="The new map, if not MAP.")
@@ -101,7 +108,7 @@ def register(commands: Any) -> None:
 
 
 def build(options: Namespace) -> None:
-    """Make a map from a recording with poses."""
+    """Make a map from a recording. With no poses, they are solved from the images."""
     from ros_vloc.jobs.building import build_map
 
     settings = settings_from(options, MappingSettings)
@@ -113,6 +120,7 @@ def build(options: Namespace) -> None:
             request_from(options),
             options.runtime,
             progress_bar,
+            options.tag_size,
         )
     )
 

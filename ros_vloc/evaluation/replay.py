@@ -30,6 +30,8 @@ def replay(
     navigator, asked = Navigator(localizer, settings), time.perf_counter()
     for frame in frames:
         decoding = time.perf_counter() - asked
+        if not localizer.map.header.scaled:
+            frame = frame.without_metres()
         localizer.prepare(frame.camera)
         started = time.perf_counter()
         result = navigator.locate(replace(frame, map_from_camera=None))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -55,6 +55,10 @@ class Frame:
                 expect(name, pose, Pose)
                 if not (np.isfinite(pose.rotation).all() and np.isfinite(pose.translation).all()):
                     raise VlocError(f"a frame's {name} must be finite, with no NaN")
+
+    def without_metres(self) -> Frame:
+        """For a map with no scale, which depths, mounts and odometry would contradict."""
+        return replace(self, read_depth=None, base_from_camera=Pose(), odom_from_base=None)
 
     @property
     def odom_from_camera(self) -> Pose | None:

@@ -13,6 +13,9 @@ from ros_vloc.expect import as_path, expect, or_default
 from ros_vloc.features.method import Method, load_method
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.jobs.files import files_read
+from ros_vloc.jobs.lenses import estimate_lenses
+from ros_vloc.jobs.localizer import Localizer
+from ros_vloc.jobs.unposed import build_unposed
 from ros_vloc.mapping.editing import Edited, grafted
 from ros_vloc.mapping.extension import Extension, settled_keyframes
 from ros_vloc.mapping.keyframes import KeyframeMaker
@@ -21,7 +24,7 @@ from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.output import Output, check_output
 from ros_vloc.progress import Progress, silent
 from ros_vloc.settings import MappingSettings, RuntimeSettings
-from ros_vloc.sources.open import open_source
+from ros_vloc.sources.open import is_footage, open_source
 from ros_vloc.sources.source import Request, Source
 from ros_vloc.store.reader import Map, MapFile
 from ros_vloc.store.records import Header, Keyframe, Structure
@@ -84,6 +87,8 @@ class MapBuilder:
     def add(self, frame: Frame) -> None:
         expect("frame", frame, Frame)
         self._check_open()
+        if self._extension is not None and not self._extension.base.header.scaled:
+            frame = frame.without_metres()
         made = self._maker.make(frame)
         if isinstance(made, Verdict):
             self.skipped[made] += 1
@@ -149,13 +154,27 @@ def build_map(
     request: Request | None = None,
     runtime: str = "auto",
     progress: Progress = silent,
+    tag_size: float = 0.0,
 ) -> str:
-    """Map a recording with poses. Returns a summary for people."""
+    """Map a recording. Returns a summary for people.
+
+    For one with no poses, `tag_size` is the side in metres of the AprilTags that it shows.
+    """
     settings = or_default("settings", settings, MappingSettings)
     request = or_default("request", request, Request)
-    frames = open_source(source, replace(request, wants_poses=True, wants_depth=settings.depth))
-    check_output(as_path("the map", path), Output.MAP, files_read(frames.path, request))
-    return _feed(MapBuilder(path, frames.name, settings, runtime), frames, progress)
+    expect("tag_size", tag_size, int, float)
+    source, path = as_path("the source", source), as_path("the map", path)
+    unposed = request.ignores_poses or (not request.poses and is_footage(source))
+    request = replace(request, wants_poses=not unposed, wants_depth=settings.depth)
+    frames = open_source(source, replace(request, guesses_lens=unposed))
+    check_output(path, Output.MAP, files_read(frames.path, request))
+    if not unposed:
+        if tag_size:
+            raise VlocError("poses give the scale, so --tag-size is only for --poses none")
+        return _feed(MapBuilder(path, frames.name, settings, runtime), frames, progress)
+    structure, skipped = build_unposed(frames, path, settings, runtime, progress, tag_size)
+    frames.warn_of_skipped()
+    return describe_result(path, structure, solved=True) + _passed_over(skipped)
 
 
 def extend_map(
@@ -170,13 +189,18 @@ def extend_map(
     """Write to `path` the map `base` with a recording added, which needs no poses."""
     settings = or_default("settings", settings, MappingSettings)
     request = or_default("request", request, Request)
-    frames = open_source(source, replace(request, wants_poses=False, wants_depth=settings.depth))
+    request = replace(request, wants_poses=False, wants_depth=settings.depth, guesses_lens=True)
+    frames = open_source(source, request)
     check_output(as_path("the map", path), Output.MAP, files_read(frames.path, request))
+    if not frames.is_calibrated:
+        with Map(as_path("the base", base)) as map_:
+            estimate_lenses(frames, Localizer(map_, runtime))
     builder = MapBuilder(path, frames.name, settings, runtime, extend=as_path("the base", base))
     return _feed(builder, frames, progress)
 
 
-def describe_result(path: Path, structure: Structure) -> str:
+def describe_result(path: Path, structure: Structure, solved: bool = False) -> str:
+    """`solved` says that no poses were given, so that none can have moved."""
     with Map(path) as map_:
         quality, inherited = map_.quality, structure.inherited
         loops = f", closing {quality.loops} loops" if quality.loops else ""
@@ -188,7 +212,7 @@ def describe_result(path: Path, structure: Structure) -> str:
         )
         return (
             f"{path}: {len(map_)} keyframes, {map_.landmark_count} landmarks, "
-            f"{path.stat().st_size / 1e6:.1f} MB. {' '.join([change, *structure.advice])}"
+            f"{path.stat().st_size / 1e6:.1f} MB. {' '.join([change] * (not solved) + [*structure.advice])}"
         )
 
 
@@ -213,13 +237,13 @@ def _feed(builder: MapBuilder, frames: Source, progress: Progress) -> str:
         try:
             for frame in progress(frames, "reading"):
                 builder.add(frame)
-            passed_over = ", ".join(
-                f"{count} {verdict.value}" for verdict, count in builder.skipped.most_common()
-            )
             if not builder.keyframes and frames.request.wants_poses:
                 raise VlocError(
                     "; ".join(
-                        [f"no frame became a keyframe ({passed_over})", *frames.skipped.lines()[:2]]
+                        [
+                            f"no frame became a keyframe ({_counted(builder.skipped)})",
+                            *frames.skipped.lines()[:2],
+                        ]
                     )
                 )
             summary = builder.finish(progress, frames.map_frame)
@@ -227,4 +251,12 @@ def _feed(builder: MapBuilder, frames: Source, progress: Progress) -> str:
             builder.discard()  # the recording still has it all
             raise
     frames.warn_of_skipped()
-    return summary + (f" Frames passed over: {passed_over}." if passed_over else "")
+    return summary + _passed_over(builder.skipped)
+
+
+def _counted(skipped: Counter[Verdict]) -> str:
+    return ", ".join(f"{count} {verdict.value}" for verdict, count in skipped.most_common())
+
+
+def _passed_over(skipped: Counter[Verdict]) -> str:
+    return f" Frames passed over: {_counted(skipped)}." if skipped else ""

@@ -17,6 +17,8 @@ from ros_vloc.features.method import load_method
 from ros_vloc.jobs.editing import Edit
 from ros_vloc.jobs.evaluating import open_with_truth
 from ros_vloc.jobs.files import files_read
+from ros_vloc.jobs.lenses import estimate_lenses
+from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.jobs.training import TRAINERS, train_map
 from ros_vloc.output import Output, check_output, replacing
 from ros_vloc.progress import Progress, silent
@@ -50,7 +52,9 @@ def compare_methods(
             *trained_parts(map_)
         }
         networks = SharedNetworks(load_method(map_.kind.name, runtime))
-    source = open_with_truth(source_path, request or Request())
+        source = open_with_truth(source_path, request or Request())
+        if not source.is_calibrated:
+            estimate_lenses(source, Localizer(map_, runtime))
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         if lacking:

@@ -87,8 +87,10 @@ def check_source(path: Path, request: Request) -> Iterator[Finding]:
         try:
             source = open_source(path, replace(request, wants_poses=True, wants_depth=True))
         except NoPosesError as error:
-            yield Finding("note", f"{error}. It can be localised, but not mapped")
-            source = open_source(path, request)
+            yield Finding("note", f"{error}. It can be localised, or mapped from its images alone")
+            source = open_source(path, replace(request, guesses_lens=True))
+            if not source.is_calibrated:
+                yield Finding("note", f"{path} has no calibration, so its lens will be estimated")
         stamps, posed, mounted, camera = [], 0, False, None
         for frame in islice(source, FRAMES_CHECKED):
             stamps.append(frame.stamp)

@@ -11,6 +11,7 @@ from ros_vloc.evaluation.figures import Figures
 from ros_vloc.evaluation.records import record_run
 from ros_vloc.evaluation.replay import replay
 from ros_vloc.evaluation.report import write_report
+from ros_vloc.jobs.lenses import estimate_lenses
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.progress import Progress, silent
 from ros_vloc.settings import EvaluationSettings, LocalizationSettings
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 
 def open_with_truth(path: Path, request: Request) -> Source:
     """With its ground truth if it has any. Odometry is not taken for it, unless asked."""
+    request = replace(request, guesses_lens=True)
+    if request.ignores_poses:
+        return open_source(path, request)
     try:
         source = open_source(path, replace(request, wants_poses=True))
         if request.poses or source.map_frame == request.frames.map_frame:
@@ -55,6 +59,7 @@ def evaluate_source(
             open_with_truth(source_path, request),
             Localizer(map_, runtime, localization),
         )
+        estimate_lenses(source, localizer)
         folder.mkdir(parents=True, exist_ok=True)  # fail now, not after the run
         for mode in ("cold", "tracking") if settings.mode == "both" else (settings.mode,):
             every = settings.every if mode == "cold" else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,9 @@ from ros_vloc.evaluation.replay import Step, replay
 from ros_vloc.evaluation.tally import Tally
 from ros_vloc.expect import as_path, or_default
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.jobs.files import files_read
+from ros_vloc.jobs.lenses import estimate_lenses
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.output import Output, check_output, replacing
 from ros_vloc.progress import Progress, silent
@@ -21,6 +24,8 @@ from ros_vloc.sources.open import open_source
 from ros_vloc.sources.pose_lists import TUM_HEADER, tum_line
 from ros_vloc.sources.source import Request
 from ros_vloc.store.reader import Map
+
+log = logging.getLogger(__name__)
 
 
 def localize(
@@ -63,6 +68,20 @@ def write_trajectory(
     return tally
 
 
+def describe_photo(
+    map_path: Path, photo: Path, settings: LocalizationSettings, request: Request, runtime: str
+) -> str:
+    """Where one photo was taken, as a TUM line under its header. A refusal is an error."""
+    ((frame, result),) = localize(map_path, photo, settings, request, runtime)
+    if not isinstance(result, Fix):
+        raise VlocError(f"{photo} gets no pose: {result.reason.value}; {result.advice}")
+    position, degrees = largest_sigmas(result.covariance)
+    log.info(
+        "%d inliers; sigmas %.3g in position, %.2g° in angle", result.inliers, position, degrees
+    )
+    return f"{TUM_HEADER}\n{tum_line(frame.stamp, result.map_from_camera)}"
+
+
 def _steps(
     map_path: Path,
     source: Path,
@@ -72,7 +91,12 @@ def _steps(
     progress: Progress,
 ) -> Iterator[Step]:
     with Map(map_path) as map_:
-        frames = open_source(source, replace(request, wants_poses=False, wants_depth=False))
+        request = replace(request, wants_poses=False, wants_depth=False, guesses_lens=True)
+        frames = open_source(source, request)
+        settings = replace(settings, cold=settings.cold or not frames.is_continuous)
         localizer = Localizer(map_, runtime, settings)
+        if not map_.header.scaled:
+            log.warning("%s has no scale, so these positions are not in metres", map_path)
+        estimate_lenses(frames, localizer)
         yield from replay(localizer, progress(frames, "localising"), settings)
         frames.warn_of_skipped()

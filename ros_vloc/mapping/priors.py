@@ -124,6 +124,17 @@ class Places(Prior):
         )
 
 
+class FirstGuess(Places):
+    """Poses that were solved from the same images. They hold the frame and the scale, loosely."""
+
+    def __init__(self, odometry: Odometry) -> None:
+        super().__init__(odometry)
+        self.sigmas = 2 * JITTER[None]
+
+    def learn(self, *_: object) -> None:
+        """That the images agree with them says nothing of how good they are."""
+
+
 class Odometry(Prior):
     """The given poses hold from step to step only: they jitter, wander, and err steadily.
 

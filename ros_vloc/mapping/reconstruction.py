@@ -25,7 +25,7 @@ from ros_vloc.mapping.loops import (
 )
 from ros_vloc.mapping.matching import Pair, match_freely, match_guided
 from ros_vloc.mapping.pose_check import at_odds, check_depths, check_landmarks, check_poses
-from ros_vloc.mapping.priors import KINDS, Odometry, Places, Prior
+from ros_vloc.mapping.priors import KINDS, FirstGuess, Odometry, Places, Prior
 from ros_vloc.mapping.repeats import as_posed, keypoint_depths, true_to_chains, true_to_depths
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.tracks import Tracks
@@ -49,12 +49,17 @@ ITERATIONS = 5
 STRONGEST = 400
 
 
-def reconstruct(keyframes: Keyframes, kind: Kind, progress: Progress = silent) -> Structure:
-    """Anchored keyframes stay where they are, and count as exact."""
+def reconstruct(
+    keyframes: Keyframes, kind: Kind, progress: Progress = silent, solved: bool = False
+) -> Structure:
+    """Anchored keyframes stay where they are, and count as exact.
+
+    `solved` says that the poses came from these same images, and so are no evidence.
+    """
     if not len(keyframes):
         raise VlocError("there are no keyframes to make a map of")
     with threadpool_limits(1, user_api="blas"):  # the cores go to whole pairs instead
-        return _reconstruct(_Work(Scene(keyframes), kind, progress))
+        return _reconstruct(_Work(Scene(keyframes), kind, progress, solved))
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,7 @@ class _Work:
     scene: Scene
     kind: Kind
     progress: Progress
+    solved: bool
 
     def match_freely(self, couples: Iterable[choose.Couple], task: str) -> list[Pair]:
         match = partial(match_freely, self.scene, strongest=STRONGEST)
@@ -143,6 +149,13 @@ def _settle_poses(
     pairs = pairs + [link.pair for link in links if loops or link.agrees]
     couples = choose.consecutive(scene) | {*map(choose.couple, pairs)}
     odometry = Odometry(scene, distance)
+    if work.solved and not loops:
+        guess = FirstGuess(odometry)
+        state = Adjusted(scene.given, triangulate(scene, scene.given, pairs, FINE_PIXELS), 1.0)
+        for _ in range(2):
+            state = work.adjust(work.match_again(state, guess, couples, FINE_PIXELS), guess)
+        return state, guess, covariances(state, guess)
+
     poses = close_loops(scene, links, odometry) if loops else scene.given
     state = Adjusted(poses, triangulate(scene, poses, pairs, ROUGH_PIXELS), ROUGH_PIXELS / 6)
     state = work.adjust(state, odometry)

@@ -10,13 +10,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.transforms import Trajectory
 from ros_vloc.sources.bag_files import Bag
 from ros_vloc.sources.camera_input import CameraInput
 from ros_vloc.sources.images import is_depth
-from ros_vloc.sources.messages import frame_name, header_of, without_transport
+from ros_vloc.sources.messages import frame_name, header_of, stamp_of, without_transport
 from ros_vloc.sources.namespaces import choose_tf, of_another_robot
 from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import NoPosesError, Request, Source
@@ -68,6 +70,20 @@ class BagSource(Source):
                 yield from self._decoded(synchroniser.ready())
         yield from self._decoded(synchroniser.ready(flush=True))
 
+    def accelerations(self) -> Iterator[tuple[str, int, np.ndarray]]:
+        """Of the first IMU that static TF ties to the camera."""
+        synchroniser = self._start()
+        for camera in synchroniser.cameras:
+            for topic in self._ours(camera.topic, self._of_type(("Imu",))):
+                first = self._first(topic)
+                sensor = frame_name(first.header.frame_id) if first else ""
+                if synchroniser.tree.connects(camera.optical_frame, sensor):
+                    turn = synchroniser.tree.lookup(camera.optical_frame, sensor, 0).rotation
+                    for _, message in self.bag.messages([topic], self.skipped.add):
+                        force = message.linear_acceleration
+                        yield camera.topic, stamp_of(message), turn @ (force.x, force.y, force.z)
+                    break
+
     def _messages(self, topics: Collection[str]) -> Iterator[tuple[str, Any]]:
         """With video decoded."""
         streams = {topic: VideoStream(topic, self.skipped.add) for topic in self.image_topics}
@@ -91,6 +107,8 @@ class BagSource(Source):
             cameras.append(CameraInput(image, info, self.request.camera))
             cameras[-1].note_frame(self._firsts[image])
             cameras[-1].add_info(self._first(info) if info else None)
+            if not self.is_calibrated:
+                cameras[-1].guess_lens()
         synchroniser = Synchroniser(
             cameras, self.request.frames, self.request.wants_poses, needs_mount=False
         )
@@ -174,6 +192,9 @@ class BagSource(Source):
         if self.request.camera.calibration:
             return ""
         choices = self._of_type(("CameraInfo",))
+        if not choices and self.request.guesses_lens and self.request.ignores_poses:
+            self.is_calibrated = False
+            return ""
         if not choices:
             raise VlocError(
                 f"{self.path} has no CameraInfo; give a ROS or Kalibr file with --calibration"
@@ -252,7 +273,7 @@ class BagSource(Source):
         if not choices:
             raise NoPosesError(
                 f"{self.path} has no poses: no TF that moves {optical!r}, and no pose or odometry "
-                "topic; give a trajectory file with --poses"
+                "topic; give a trajectory file, or none, with --poses"
             )
         chosen = self._choose("pose", "--poses", wanted, choices)
         if chosen == "tf":

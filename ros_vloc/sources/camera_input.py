@@ -14,6 +14,7 @@ from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.transforms import CLOCK_RESET, LATE_RUN, NotYetError
 from ros_vloc.settings import CameraSettings
 from ros_vloc.sources.calibration import NoSizeError, looks_rectified, read_calibration
+from ros_vloc.sources.footage import guessed_camera
 from ros_vloc.sources.images import decode_image
 from ros_vloc.sources.intrinsics import Calibration, calibration_from_info
 from ros_vloc.sources.messages import frame_name, header_of, stamp_of
@@ -35,8 +36,13 @@ class CameraInput:
             with suppress(NoSizeError):  # the first image will show it
                 self._calibration = self._read()
         self._info: Any = None
+        self._guesses = False
         self._depths: deque[Any] = deque(maxlen=MAX_DEPTHS)
         self._newest = self._previous = self._late = 0
+
+    def guess_lens(self) -> None:
+        """Go on with no calibration, for a caller that will estimate it."""
+        self._guesses = True
 
     def add_info(self, message: Any) -> None:
         # Parsing waits for a frame that needs it, as most frames' CameraInfo is never used.
@@ -64,9 +70,13 @@ class CameraInput:
             )
         self._newest, self._late = stamp, 0
         self.note_frame(image)
-        if self.settings.calibration and not self._calibration:
+        if (self.settings.calibration or self._guesses) and not self._calibration:
             height, width = decode_image(image).shape
-            self._calibration = self._read((width, height))
+            self._calibration = (
+                Calibration(guessed_camera(width, height))
+                if self._guesses
+                else self._read((width, height))
+            )
         return self.corrected_stamp(image)
 
     def corrected_stamp(self, image: Any) -> int:

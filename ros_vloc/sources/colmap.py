@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,9 +12,10 @@ import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.camera import Camera
-from ros_vloc.geometry.frame import SECOND, Frame
+from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.sources.images import read_grey, read_mask
+from ros_vloc.sources.photos import counting_order, stamps_of
 from ros_vloc.sources.source import Request, Source
 
 #: COLMAP puts the first pixel's centre at (0.5, 0.5).
@@ -109,9 +108,7 @@ class ColmapSource(Source):
             raise VlocError(
                 f"{model} has images of camera {min(unknown)}, which it does not describe"
             )
-        self._images = sorted(
-            images, key=lambda image: re.sub(r"\d+", lambda m: m[0].zfill(20), image.name)
-        )
+        self._images = sorted(images, key=lambda image: counting_order(image.name))
         folders = [
             parent / name
             for parent in (model, *model.resolve().parents[:2])
@@ -128,11 +125,8 @@ class ColmapSource(Source):
 
     def _frames(self) -> Iterator[Frame]:
         assert self._folder
-        stems = [Path(image.name).stem for image in self._images]
-        # Pictures named by their times keep them; others are numbered from one, a second apart.
-        timed = all(re.fullmatch(r"\d{1,10}\.\d+", stem) for stem in stems)
-        for index, image in enumerate(self._images):
-            stamp = int(Decimal(stems[index]) * SECOND) if timed else (index + 1) * SECOND
+        stamps = stamps_of([image.name for image in self._images])
+        for stamp, image in zip(stamps, self._images, strict=True):
             try:
                 picture, camera = read_grey(self._folder / image.name), self._cameras[image.camera]
                 # Models are often made from scaled copies of the pictures.

@@ -17,6 +17,7 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.transforms import Trajectory
 from ros_vloc.sources.calibration import NoSizeError, matrix_values, read_calibration
 from ros_vloc.sources.documents import read_document
+from ros_vloc.sources.footage import guessed_camera
 from ros_vloc.sources.images import read_grey, read_mask, read_picture
 from ros_vloc.sources.pose_lists import read_poses
 from ros_vloc.sources.source import DEPTH_TOLERANCE, NoPosesError, Request, Source
@@ -34,7 +35,6 @@ class FolderSource(Source):
         self._pictures: list[tuple[int, Path, str]] = []
         self._cameras: dict[str, tuple[Camera, Pose]] = {}
         self._depths: list[tuple[int, Path]] = []
-        self._trajectory: Trajectory | None = None
 
     def __len__(self) -> int:
         return len(self._pictures)
@@ -48,12 +48,14 @@ class FolderSource(Source):
         read = partial(
             read_calibration, Path(settings.calibration or calibration).expanduser(), in_chain
         )
-        try:
-            lens = read()
-        except NoSizeError:
-            height, width = read_grey(pictures[0][1]).shape
-            lens = read((width, height))
-        camera = lens.camera(settings.images == "rectified", settings.cropped)
+        if self.is_calibrated:
+            try:
+                lens = read()
+            except NoSizeError:
+                lens = read(_size_of(pictures[0][1]))
+            camera = lens.camera(settings.images == "rectified", settings.cropped)
+        else:
+            camera = guessed_camera(*_size_of(pictures[0][1]))
         self._cameras[name] = camera, base_from_camera
         self._pictures = sorted(self._pictures + [(stamp, file, name) for stamp, file in pictures])
 
@@ -77,13 +79,6 @@ class FolderSource(Source):
             except VlocError as error:
                 self.skipped.add(error)
 
-    def _pose_at(self, stamp: int) -> Pose | None:
-        try:
-            return self._trajectory.at(stamp) if self._trajectory else None
-        except VlocError as error:
-            self.skipped.add(error)
-            return None
-
     def _depth_reader(self, stamp: int) -> Callable[[], np.ndarray] | None:
         after = bisect_left(self._depths, stamp, key=lambda entry: entry[0])
         near = [
@@ -97,7 +92,8 @@ class FolderSource(Source):
 class TumSource(FolderSource):
     def __init__(self, path: Path, request: Request) -> None:
         super().__init__(path, request)
-        if not request.camera.calibration and not (path / "camera.yaml").exists():
+        self.is_calibrated = bool(request.camera.calibration) or (path / "camera.yaml").exists()
+        if not self.is_calibrated and not (request.guesses_lens and request.ignores_poses):
             raise VlocError(
                 f"{path} has no camera.yaml; give a calibration file with --calibration"
             )
@@ -122,11 +118,16 @@ class EurocSource(FolderSource):
             self._trajectory = _read_poses(request, truth, nanoseconds=True)
 
 
+def _size_of(picture: Path) -> tuple[int, int]:
+    height, width = read_grey(picture).shape
+    return width, height
+
+
 def _read_poses(request: Request, usual: Path, nanoseconds: bool = False) -> Trajectory:
     if request.poses:
         return read_poses(Path(request.poses))
     if not usual.exists():
-        raise NoPosesError(f"{usual} does not exist; give a trajectory file with --poses")
+        raise NoPosesError(f"{usual} does not exist; give a trajectory file, or none, with --poses")
     return read_poses(usual, nanoseconds)
 
 

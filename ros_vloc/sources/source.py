@@ -8,17 +8,24 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.expect import expect
+from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND, Frame
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.transforms import Trajectory
 from ros_vloc.settings import CameraSettings, FrameSettings
 
 DEPTH_TOLERANCE = SECOND // 40
 MAX_KINDS = 50
 RECENT = 3.0
+#: As `Request.poses`: the recording's own are not to be read.
+NO_POSES = "none"
 
 
 class NoPosesError(VlocError):
@@ -32,7 +39,7 @@ class Request:
     image_topics: tuple[str, ...] = ()
     info_topic: str = ""
     depth_topic: str = ""
-    #: "tf", a topic or a file.
+    #: "tf", a topic, a file or "none".
     poses: str = ""
     #: The frame whose poses a topic or file gives, if not the one that is assumed.
     posed_frame: str = ""
@@ -42,6 +49,8 @@ class Request:
     frames: FrameSettings = field(default_factory=FrameSettings)
     #: The robot's TF topic, in a bag of several robots.
     tf_topic: str = ""
+    #: Whether a rough lens will do where there is no calibration, as the caller will estimate it.
+    guesses_lens: bool = False
 
     def __post_init__(self) -> None:
         expect("image_topics", self.image_topics, tuple, list)
@@ -53,6 +62,10 @@ class Request:
         object.__setattr__(self, "poses", str(self.poses))
         expect("camera", self.camera, CameraSettings)
         expect("frames", self.frames, FrameSettings)
+
+    @property
+    def ignores_poses(self) -> bool:
+        return self.poses.lower() == NO_POSES
 
 
 def kind_of(message: str) -> str:
@@ -90,12 +103,20 @@ class Faults:
 
 
 class Source(ABC):
+    #: Whether each frame follows from the last, as photos need not.
+    is_continuous = True
+
     def __init__(self, path: Path, request: Request) -> None:
         self.path, self.request = path, request
         #: Why frames, or other messages, were left out.
         self.skipped = Faults()
         #: The frame that the poses are in.
         self.map_frame = request.frames.map_frame
+        #: If not, the frames' cameras are guesses until `lenses` is set.
+        self.is_calibrated = True
+        #: By camera name, as estimated. Frames of a camera that it lacks are left out.
+        self.lenses: dict[str, Camera] | None = None
+        self._trajectory: Trajectory | None = None
 
     @property
     def name(self) -> str:
@@ -112,10 +133,29 @@ class Source(ABC):
     @abstractmethod
     def _frames(self) -> Iterator[Frame]: ...
 
+    def accelerations(self) -> Iterator[tuple[str, int, np.ndarray]]:
+        """An IMU's specific force in each camera's optical frame, with that one's name and the stamp."""
+        return iter(())
+
+    def _pose_at(self, stamp: int) -> Pose | None:
+        try:
+            return self._trajectory.at(stamp) if self._trajectory else None
+        except VlocError as error:
+            self.skipped.add(error)
+            return None
+
     def __iter__(self) -> Iterator[Frame]:
         self.skipped = Faults()
         empty = True
         for frame in self._frames():
+            if self.lenses is not None:
+                if frame.camera_name not in self.lenses:
+                    self.skipped.add(
+                        f"the focal length of {frame.camera_name!r} could not be estimated, as the "
+                        "map does not know the view or the view is too flat; give --calibration"
+                    )
+                    continue
+                frame = replace(frame, camera=self.lenses[frame.camera_name])
             empty = False
             yield frame
         if empty:

@@ -1,0 +1,1 @@
+"""Poses from the images alone: links between keyframes, a solver, its check, and a scale."""

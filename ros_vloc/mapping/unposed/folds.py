@@ -1,0 +1,87 @@
+"""Which keyframes of a solver's model can be believed together.
+
+A model goes wrong in two ways that its own residuals do not show. It folds, when look-alike places
+are taken for one; then it contradicts links that are stronger than those that hold it so. Or its
+scale breaks, where the camera turned on the spot and no landmark's depth carries across.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from ros_vloc.geometry.two_view import depths, parallax
+from ros_vloc.mapping.groups import first_of_each_set
+from ros_vloc.mapping.matching import Pair
+from ros_vloc.mapping.pose_check import disagreement
+from ros_vloc.mapping.scene import Scene
+from ros_vloc.mapping.unposed.links import Link
+
+#: A model fits a link if it misses the typical match by less.
+FIT_PIXELS = 1.5
+#: A depth is measured from a parallax of this many pixels.
+LEAST_PARALLAX = 8.0
+#: Two links share a scale if they both measure so many keypoints' depths, to this share.
+SHARED_DEPTHS, DEPTH_SHARE = 8, 0.1
+
+
+def sound_sets(scene: Scene, links: Sequence[Link]) -> list[list[int]]:
+    """Sets of keyframes that the scene's poses place truly among themselves, largest first."""
+    pixel = np.degrees(np.median(scene.pixel_sizes))
+    fits = [
+        disagreement(scene, link.pair, scene.given.between(*link.couple)) < FIT_PIXELS * pixel
+        for link in links
+    ]
+    sides = _unfolded(links, fits, len(scene))
+    pairs = [
+        link.pair
+        for link, fit in zip(links, fits, strict=True)
+        if fit and sides[link.pair.first] == sides[link.pair.second]
+    ]
+    ties = np.array(list(_scale_ties(scene, pairs)), np.int32).reshape(-1, 2)
+    labels, sets = first_of_each_set(ties, len(pairs)), defaultdict(set)
+    for row in np.unique(ties):
+        sets[labels[row]] |= {pairs[row].first, pairs[row].second}
+    return sorted(map(sorted, sets.values()), key=len, reverse=True)
+
+
+def _unfolded(links: Sequence[Link], fits: Sequence[bool], count: int) -> np.ndarray:
+    """A label for each keyframe. Links join them from the strongest down; one that the model
+    contradicts keeps its two sides apart, unless stronger ones have already joined them."""
+    labels, apart = np.arange(count), np.empty((0, 2), int)
+    for row in sorted(range(len(links)), key=lambda row: -links[row].strength):
+        first, second = sorted(labels[list(links[row].couple)])
+        if first == second:
+            continue
+        if not fits[row]:
+            apart = np.r_[apart, [links[row].couple]]
+        elif not np.all(np.sort(labels[apart], axis=1) == (first, second), axis=1).any():
+            labels[labels == second] = first
+    return labels
+
+
+def _scale_ties(scene: Scene, pairs: Sequence[Pair]) -> Iterator[tuple[int, int]]:
+    """The rows of each two pairs that put their common keyframe's keypoints at the same depths.
+
+    A third must close the triangle: by one keyframe alone, a short baseline's errors pass unseen.
+    """
+    measured, linked = defaultdict(list), {frozenset((pair.first, pair.second)) for pair in pairs}
+    for row, pair in enumerate(pairs):
+        relative, rays = scene.given.between(pair.first, pair.second), pair.rays(scene)
+        least = LEAST_PARALLAX * scene.pixel_sizes[pair.matches[:, 0]]
+        found = depths(relative, *rays)
+        good = (parallax(relative.rotation, *rays) > least) & (found.min(axis=1) > 0)
+        for side, keyframe in enumerate((pair.first, pair.second)):
+            measured[keyframe].append((row, pair.matches[good, side], np.log(found[good, side])))
+    for entries in measured.values():
+        for (row, keypoints, logs), (other, theirs, their_logs) in combinations(entries, 2):
+            ends = {pairs[row].first, pairs[row].second} ^ {pairs[other].first, pairs[other].second}
+            if ends not in linked:
+                continue
+            _, own, their = np.intersect1d(keypoints, theirs, True, return_indices=True)
+            agreeing = np.count_nonzero(np.abs(logs[own] - their_logs[their]) < DEPTH_SHARE)
+            if agreeing >= max(SHARED_DEPTHS, len(own) / 2):
+                yield row, other

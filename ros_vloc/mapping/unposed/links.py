@@ -1,0 +1,169 @@
+"""Which keyframes show the same things, and by which keypoints, with no poses to go by."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import minimum_spanning_tree
+
+from ros_vloc.features.method import Method
+from ros_vloc.features.nearest import mutual_nearest
+from ros_vloc.geometry.pnp import usac
+from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential
+from ros_vloc.mapping.matching import MIN_PAIR_MATCHES, Pair
+from ros_vloc.mapping.pairs import Couple
+from ros_vloc.mapping.scene import Scene
+from ros_vloc.parallel import in_parallel
+from ros_vloc.progress import Progress
+from ros_vloc.retrieval.index import SignatureIndex, index_images
+from ros_vloc.retrieval.layout import STRONGEST, agreement, positions_in
+
+#: Each keyframe is tried with so many before it, and so many others that look like it.
+PREDECESSORS, ALIKE = 3, 6
+RANSAC_PIXELS = 3.0
+#: A link with fewer matches than this leaves too few that a third view shares, to carry the scale.
+WEAK_MATCHES = 80
+#: So many couples that lead out of a model get the learned matcher at a time.
+EDGE_COUPLES = 8
+#: Repeated windows and tiles fit an epipolar geometry, but are not laid out alike. Under this many
+#: in a hundred of the matches agree on a shift.
+CHANCE_LAYOUT = 20.0
+
+
+@dataclass(frozen=True)
+class Link:
+    pair: Pair
+    #: How alike the two pictures are laid out: see `retrieval.layout.agreement`.
+    layout: float
+    #: Whether one was taken right after the other, which look-alikes seldom are.
+    is_step: bool
+
+    @property
+    def couple(self) -> Couple:
+        return self.pair.first, self.pair.second
+
+    @property
+    def strength(self) -> float:
+        return self.layout * (2 if self.is_step else 1)
+
+    def among(self, rows: dict[int, int], before: Scene, after: Scene) -> Link:
+        """In a scene of only some keyframes; `rows` has their numbers in it."""
+        first, second = (rows[index] for index in self.couple)
+        shift = after.starts[[first, second]] - before.starts[list(self.couple)]
+        return replace(self, pair=Pair(first, second, self.pair.matches + shift))
+
+
+class Linker:
+    """Matches likely couples by nearest neighbours, and the weak ones again by the learned matcher."""
+
+    def __init__(self, scene: Scene, method: Method, calibrated: bool, progress: Progress) -> None:
+        self._scene, self._method, self._calibrated = scene, method, calibrated
+        self._progress = progress
+        self._steps = {
+            (int(a), int(b)) for run in scene.runs for a, b in zip(run, run[1:], strict=False)
+        }
+        couples = sorted(_candidates(scene, method))
+        found = in_parallel(self._by_nearest, progress(couples, "matching"))
+        self._layouts: dict[Couple, float] = {}
+        self._pairs: dict[Couple, Pair | None] = {}
+        for couple, (layout, pair) in zip(couples, found, strict=True):
+            if layout > CHANCE_LAYOUT or couple in self._steps:
+                self._layouts[couple], self._pairs[couple] = layout, pair
+        self._learned: set[Couple] = set()
+
+    def links(self) -> list[Link]:
+        return [
+            Link(pair, self._layouts[couple], couple in self._steps)
+            for couple, pair in self._pairs.items()
+            if pair
+        ]
+
+    def strengthen_backbone(self) -> bool:
+        """The couples that hold the keyframes together, where they have few matches."""
+        if not self._layouts:
+            return False
+        costs = [1 / (1 + layout) for layout in self._layouts.values()]
+        ends, count = tuple(np.transpose(list(self._layouts))), len(self._scene)
+        tree = minimum_spanning_tree(sparse.coo_matrix((costs, ends), (count, count)))
+        needed = ((min(both), max(both)) for both in np.transpose(tree.nonzero()).tolist())
+        return self._learn(each for each in needed if _count(self._pairs[each]) < WEAK_MATCHES)
+
+    def strengthen_edge(self, placed: Collection[int]) -> bool:
+        """The likeliest couples that lead out of these keyframes. Whether any gained."""
+        crossing = [c for c in self._layouts if (c[0] in placed) != (c[1] in placed)]
+        crossing.sort(key=lambda couple: -self._layouts[couple])
+        return self._learn([c for c in crossing if c not in self._learned][:EDGE_COUPLES])
+
+    def _learn(self, couples: Iterable[Couple]) -> bool:
+        if not self._method.match:
+            return False
+        gained = False
+        for couple in self._progress(sorted({*couples} - self._learned), "matching weak links"):
+            self._learned.add(couple)
+            matches = self._method.match(*(self._scene.keyframes[k].features for k in couple))
+            pair = _verified(self._scene, couple, matches, self._calibrated)
+            if _count(pair) > _count(self._pairs[couple]):
+                self._pairs[couple], gained = pair, True
+        return gained
+
+    def _by_nearest(self, couple: Couple) -> tuple[float, Pair | None]:
+        one, other = (self._scene.keyframes[index].features for index in couple)
+        similarities = one.descriptors @ other.descriptors.T
+        rows, columns = mutual_nearest(similarities[:STRONGEST, :STRONGEST], 0.01, 1).T
+        layout = agreement(positions_in(one)[rows], positions_in(other)[columns])[0]
+        if layout <= CHANCE_LAYOUT and couple not in self._steps:
+            return layout, None
+        matches = mutual_nearest(similarities, self._method.kind.least_similarity, ratio=0.9)
+        return layout, _verified(self._scene, couple, matches, self._calibrated)
+
+
+def _candidates(scene: Scene, method: Method) -> set[Couple]:
+    couples = {
+        (int(first), int(second))
+        for run in scene.runs
+        for apart in range(1, PREDECESSORS + 1)
+        for first, second in zip(run, run[apart:], strict=False)
+    }
+    signatures, arrays = index_images(lambda index: scene.keyframes[index].features, len(scene))
+    index = SignatureIndex.of(arrays, signatures, method.kind.descriptor_length)
+    for own, signature in enumerate(signatures):
+        likest = index.search(signature, 1 + 2 * PREDECESSORS + ALIKE)[0].tolist()
+        others = [other for other in likest if abs(other - own) > PREDECESSORS][:ALIKE]
+        others += [other for other in likest[: PREDECESSORS + 1] if other != own]
+        couples |= {(min(own, other), max(own, other)) for other in others}
+    return couples
+
+
+def _count(pair: Pair | None) -> int:
+    return len(pair.matches) if pair else 0
+
+
+def _verified(scene: Scene, couple: Couple, matches: np.ndarray, calibrated: bool) -> Pair | None:
+    """The matches that fit one motion; with a guessed lens, one motion through any lens."""
+    if len(matches) < MIN_PAIR_MATCHES:
+        return None
+    matches = (matches + scene.starts[list(couple)]).astype(np.int32)
+    first, second = Pair(*couple, matches).rays(scene)
+    threshold = RANSAC_PIXELS * float(np.median(scene.pixel_sizes[matches]))
+    matrix = (ransac_essential if calibrated else _ransac_fundamental)(first, second, threshold)
+    if matrix is None:
+        return None
+    kept = matches[epipolar_errors(matrix, first, second) < threshold]
+    return Pair(*couple, kept) if len(kept) >= max(MIN_PAIR_MATCHES, len(matches) / 3) else None
+
+
+def _ransac_fundamental(
+    first: np.ndarray, second: np.ndarray, threshold: float
+) -> np.ndarray | None:
+    try:
+        matrix, _ = cv2.findFundamentalMat(second / threshold, first / threshold, usac(1.0, 500))
+    except cv2.error:  # degenerate points
+        return None
+    if matrix is None or matrix.shape != (3, 3):
+        return None
+    scaling = np.diag([1 / threshold, 1 / threshold, 1])
+    return np.asarray(scaling @ matrix @ scaling * threshold)

@@ -1,0 +1,164 @@
+"""Maps from the images alone, and poses with no calibration."""
+
+import json
+import sys
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+
+from ros_vloc.features.method import load_method
+from ros_vloc.geometry.frame import SECOND
+from ros_vloc.geometry.pose import Pose
+from ros_vloc.mapping.keyframes import KeyframeMaker
+from ros_vloc.mapping.scene import Scene
+from ros_vloc.mapping.unposed import placing
+from ros_vloc.mapping.unposed.links import Linker
+from ros_vloc.mapping.unposed.solver import Lenses, solve
+from ros_vloc.progress import silent
+from ros_vloc.settings import MappingSettings
+from ros_vloc.sources.encoding import header, new, record, tf_message, write_bag
+from ros_vloc.store.reader import Map
+from support.folders import calibration_text, write_tum
+from support.footage import write_photo, write_video
+from tools import scenes
+from tools.render import Panel, Renderer
+from tools.unposed import similarity_errors
+
+SIFT = ("--features", "sift")
+CAMERA = scenes.CAMERA.resized(400, 300)
+TAG_SIZE = 0.6
+
+
+def sidestep(share, turning=True):
+    """The base, facing the wall at x = 4 and moving along it."""
+    return scenes.on_floor(1.0 + 0.3 * np.sin(3 * share), 1.6 * share - 0.6, 0.5 * share * turning)
+
+
+@pytest.fixture(scope="module")
+def tagged_room():
+    family = cv2.aruco.getPredefinedDictionary(cv2.aruco.DICT_APRILTAG_36h11)
+    picture = np.pad(cv2.aruco.generateImageMarker(family, 7, 160), 20, constant_values=255)
+    side = TAG_SIZE * 200 / 160
+    edges = np.array([[3.9, 1.2, 1.1], [0, -side, 0], [0, 0, -side]])
+    return Renderer([*scenes.room(), Panel(*edges, picture)])
+
+
+@pytest.fixture(scope="module")
+def walk(tagged_room):
+    return list(scenes.film(tagged_room, map(sidestep, np.linspace(0, 1, 8)), 1, CAMERA))
+
+
+@pytest.fixture(scope="module")
+def solved(walk):
+    maker = KeyframeMaker(load_method("sift"), MappingSettings(), "walk", needs_poses=False)
+    scene = Scene([maker.make(frame) for frame in walk])
+    links = Linker(scene, load_method("sift"), True, silent).links()
+    return scene, links, solve(scene, [link.pair for link in links], Lenses.CALIBRATED)[0]
+
+
+def against(path, frames):
+    """The keyframes' largest error in metres, the map's unit in metres, and its tilt in degrees."""
+    with Map(path) as map_:
+        poses = [map_.pose(index) for index in range(len(map_))]
+    truth = [frame.map_from_camera for frame in frames]
+    errors, scale = similarity_errors(poses, truth)
+    level = poses[0].rotation[2] @ truth[0].rotation[2]
+    return errors.max(), scale, np.degrees(np.arccos(min(level, 1)))
+
+
+def test_a_phone_video_becomes_a_map_that_places_a_photo(walk, tagged_room, tmp_path, vloc):
+    video, site = tmp_path / "walk.mp4", tmp_path / "site.db"
+    write_video(video, [frame.image for frame in walk], -90)
+    assert "has no scale" in vloc("build", video, site, *SIFT)
+    assert json.loads(vloc("info", site, "--json"))["scaled"] is False
+    error, scale, tilt = against(site, walk)
+    assert error < 0.02 and tilt < 3
+    with Map(site) as map_:
+        assert map_.keyframe(0).camera.focal == pytest.approx(CAMERA.focal, rel=0.03)
+        first = map_.pose(0)
+
+    other = replace(CAMERA, width=360, height=360, cx=179.5, cy=179.5, fx=230.0, fy=230.0)
+    (query,) = scenes.film(tagged_room, [scenes.on_floor(1.0, 0.4, 0.4)], camera=other)
+    photo = write_photo(tmp_path / "photo.jpg", np.rot90(query.image), orientation=6)
+    printed = vloc("localize", site, photo)
+    found = first.inverse() @ Pose.from_values(printed.splitlines()[1].split()[1:])
+    truth = walk[0].map_from_camera.inverse() @ query.map_from_camera
+    metres, degrees = Pose(found.rotation, scale * found.translation).distance_to(truth)
+    assert metres < 0.1 and degrees < 1.5 and "not in metres" in printed
+
+
+def test_tags_give_the_scale_and_strays_are_named(walk, tmp_path, vloc):
+    (stray,) = scenes.film(Renderer(scenes.room(5)), [sidestep(0)], camera=CAMERA)
+    for number, frame in enumerate([*walk, stray]):
+        write_photo(tmp_path / "photos" / f"{number}.jpg", frame.image)
+    (tmp_path / "photos" / "camera.yaml").write_text(calibration_text(CAMERA))
+    said = vloc("build", tmp_path / "photos", tmp_path / "a.db", *SIFT, "--tag-size", TAG_SIZE)
+    assert "1 of 9 keyframes" in said and "left out: 8.jpg." in said
+    assert against(tmp_path / "a.db", walk)[1] == pytest.approx(1, abs=0.015)
+
+
+def test_depth_gives_the_scale_and_an_imu_gives_up(tagged_room, tmp_path, vloc):
+    roll = Pose.from_vectors((0.3, 0, 0), (0, 0, 0))  # which the cameras alone would take for level
+    bases = [sidestep(share, turning=False) @ roll for share in np.linspace(0, 0.7, 5)]
+    frames = list(scenes.film(tagged_room, bases, 1, CAMERA))
+    base_from_imu = Pose.from_vectors((0.5, 2, 0), (0, 0, 0))
+    force = new("geometry_msgs/Vector3", *((roll @ base_from_imu).rotation[2] * 9.81))
+    turn, unknown = new("geometry_msgs/Quaternion", 0.0, 0.0, 0.0, 1.0), np.zeros(9)
+    messages = list(record(frames))
+    start = frames[0].stamp
+    messages.append((start, "/tf_static", tf_message(start, "base_link", "imu", base_from_imu)))
+    for stamp in range(start, frames[-1].stamp, SECOND // 20):
+        fields = turn, unknown, force, unknown, force, unknown
+        messages.append((stamp, "/imu", new("sensor_msgs/Imu", header(stamp, "imu"), *fields)))
+    write_bag(tmp_path / "bag", sorted(messages, key=lambda message: message[0]))
+    said = vloc("build", tmp_path / "bag", tmp_path / "a.db", *SIFT, "--poses", "none")
+    error, scale, tilt = against(tmp_path / "a.db", frames)
+    assert error < 0.02 and scale == pytest.approx(1, abs=0.01) and tilt < 0.5
+    assert "from the depth" in said and "from the IMU" in said
+
+    # The same pictures cannot show a focal length, whichever kind of recording they are in.
+    write_bag(tmp_path / "bare", (m for m in record(frames) if m[1] == "/image"))
+    (write_tum(tmp_path / "tum", frames) / "camera.yaml").unlink()
+    for name in ("bare", "tum"):
+        said = vloc("build", tmp_path / name, tmp_path / "b.db", *SIFT, "--poses", "none", status=1)
+        assert "hides its focal length" in said and not list(tmp_path.glob("*b.db*"))
+
+
+def test_a_fold_and_a_break_in_the_scale_are_caught(solved):
+    scene, links, part = solved
+    links = [link for link in links if link.pair.second - link.pair.first <= 2]  # as along a walk
+
+    def sets(change):
+        poses = {k: change(pose) if k > 3 else pose for k, pose in part.poses.items()}
+        found = placing.sound_parts(scene, replace(part, poses=poses), links)
+        return sorted(sorted(each.poses) for each in found)
+
+    assert sets(lambda pose: pose) == [[*range(8)]]
+    fold, hinge = part.poses[0] @ part.poses[4].inverse(), part.poses[3].translation
+    assert sets(lambda pose: fold @ pose) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    stretched = sets(lambda pose: Pose(pose.rotation, hinge + 1.5 * (pose.translation - hinge)))
+    assert stretched and not any(min(each) < 3 < max(each) for each in stretched)
+
+
+def test_keyframes_that_the_solver_left_are_joined_by_localising(solved, walk, monkeypatch):
+    scene, _, part = solved
+    monkeypatch.setattr(placing, "solve", lambda *_: [part.only(range(4))])
+    placed = placing.place(scene.keyframes, load_method("sift"), Lenses.CALIBRATED, silent).part
+    poses = [placed.poses[index] for index in range(8)]
+    assert similarity_errors(poses, [frame.map_from_camera for frame in walk])[0].max() < 0.03
+
+
+def test_turning_on_the_spot_makes_no_map(tagged_room, tmp_path, vloc):
+    lens_at_base = Pose(np.eye(3), -scenes.BASE_FROM_CAMERA.translation * (1, 1, 0))
+    bases = [scenes.on_floor(1.5, 0, 0.15 * step) @ lens_at_base for step in range(4)]
+    folder = write_tum(tmp_path / "spin", list(scenes.film(tagged_room, bases, 1, CAMERA)))
+    said = vloc("build", folder, tmp_path / "a.db", *SIFT, "--poses", "none", status=1)
+    assert "turned on the spot" in said
+
+
+def test_the_solver_is_asked_for_where_it_is_absent(walk, tmp_path, vloc, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycolmap", None)
+    photos = write_photo(tmp_path / "photos" / "1.jpg", walk[0].image).parent
+    assert "on another machine" in vloc("build", photos, tmp_path / "a.db", status=1)

@@ -1,0 +1,115 @@
+"""Maps the real cases with their poses removed, beside COLMAP's own fastest pipeline.
+
+Times are CPU-seconds, features included. It exits non-zero on a missed target.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import Pose, fit_points
+from ros_vloc.jobs.building import build_map
+from ros_vloc.mapping.picker import KeyframePicker
+from ros_vloc.mapping.unposed.solver import require_solver
+from ros_vloc.sources.colmap import colmap_camera
+from ros_vloc.sources.source import NO_POSES, Request
+from ros_vloc.sources.tables import read_table
+from ros_vloc.store.reader import Map
+from tools.cases import DATA, frames_of
+
+CASES = ("desk", "castle", "husky", "lounge")
+SPEEDUP = 2
+
+
+def similarity_errors(poses: Sequence[Pose], truth: Sequence[Pose]) -> tuple[np.ndarray, float]:
+    """Each position's error once they are scaled and moved to fit the truth, and that scale."""
+    here, there = (np.array([pose.translation for pose in each]) for each in (poses, truth))
+    turned = (here - here.mean(axis=0)) @ fit_points(there, here).rotation.T
+    there = there - there.mean(axis=0)
+    scale = float(np.sum(turned * there) / np.sum(turned**2))
+    return np.linalg.norm(scale * turned - there, axis=1), scale
+
+
+def ours(source: Path, frames: list[Frame], folder: Path) -> dict[int, Pose]:
+    print(build_map(source, folder / "map.db", request=Request(poses=NO_POSES)))
+    with Map(folder / "map.db") as map_:
+        return {map_[index].stamp: map_.pose(index) for index in range(len(map_))}
+
+
+def colmaps(source: Path, frames: list[Frame], folder: Path) -> dict[int, Pose]:
+    """SIFT, sequential pairs and the global mapper, with the calibration held."""
+    colmap, database = require_solver(), folder / "colmap.db"
+    table = read_table(source / "rgb.txt")
+    stamps = {row.cells[1]: table.stamp(row, 0, 0) for row in table.rows}
+    model, _, _, *numbers = colmap_camera(frames[0].camera).split()
+    colmap.extract_features(
+        database,
+        source,
+        image_names=list(stamps),
+        camera_mode=colmap.CameraMode.SINGLE,
+        reader_options={"camera_model": model, "camera_params": ",".join(numbers)},
+    )
+    colmap.match_sequential(database)
+    held = {"refine_focal_length": False, "refine_extra_params": False}
+    models = colmap.global_mapping(
+        database, source, folder, options={"mapper": {"bundle_adjustment": held}}
+    )
+    largest = max(models.values(), key=lambda each: each.num_reg_images())
+    images = map(largest.image, largest.reg_image_ids())
+    matrices = {stamps[image.name]: image.cam_from_world().matrix() for image in images}
+    return {stamp: Pose(each[:, :3], each[:, 3]).inverse() for stamp, each in matrices.items()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES)
+    parser.add_argument("--ours-only", action="store_true", help="run no COLMAP, and judge nothing")
+    options, missed = parser.parse_args(), []
+    for case in options.cases:
+        frames, figures = frames_of(case, "map"), []
+        truth = {frame.stamp: frame.map_from_camera for frame in frames}
+        for run in (ours,) if options.ours_only else (ours, colmaps):
+            with tempfile.TemporaryDirectory() as folder:
+                started = time.process_time()
+                poses = run(DATA / case / "map", frames, Path(folder))
+                seconds = time.process_time() - started
+            errors = similarity_errors(list(poses.values()), [truth[at] for at in poses])[0]
+            figures.append((len(poses), float(np.median(errors)), seconds))
+            print(
+                f"{case}, {run.__name__}: {len(poses)} of {len(frames)} frames, "
+                f"{100 * np.median(errors):.1f} cm median, {100 * errors.max():.1f} cm at most, "
+                f"{seconds:.1f} s"
+            )
+        if not options.ours_only:
+            (count, error, seconds), (their_count, their_error, their_seconds) = figures
+            least, most = (2 * their_count, 0.1) if case == "lounge" else (0, their_error)
+            targets = {
+                "placed": count >= (least or 0.95 * keyframes_of(frames)),
+                "error": error <= most,
+                "speed": SPEEDUP * seconds <= their_seconds,
+            }
+            missed += [f"{case}: {name}" for name, met in targets.items() if not met]
+    print(*(f"missed on {each}" for each in missed), sep="\n")
+    return bool(missed)
+
+
+def keyframes_of(frames: list[Frame]) -> int:
+    """How many of them the picker takes, going by the pictures alone."""
+    picker, count = KeyframePicker(), 0
+    for frame in frames:
+        if not picker.objection(frame.image, frame.stamp, None):
+            picker.took(frame.image, None)
+            count += 1
+    return count
+
+
+if __name__ == "__main__":
+    sys.exit(main())
