@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import os
 import re
 import tempfile
 from collections import Counter
@@ -177,6 +178,7 @@ def main() -> None:
     parser.add_argument("--features", nargs="+", default=["superpoint", "aliked", "sift"])
     parser.add_argument("--size", type=float, default=1, help="scales each trial's frames")
     options, samples = parser.parse_args(), []
+    os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
     with tempfile.TemporaryDirectory() as folder:
         for features in options.features:
             maps = Maps(Path(folder), features)

@@ -6,6 +6,7 @@ Each place is judged with the numbers that were fitted without it, on other draw
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import tempfile
 from collections import Counter, defaultdict
@@ -158,6 +159,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1, help="`make fit` uses 0")
     options, table = parser.parse_args(), Table()
     isolate()
+    os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
     with tempfile.TemporaryDirectory() as name:
         for features in options.features if {*options.only} & {*PARTS[:5]} else ():
             print(f"\n## {features}")

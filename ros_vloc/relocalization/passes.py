@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,16 +18,21 @@ from ros_vloc.store.reader import Map
 
 #: The coarse pass is at about this many pixels, but at no less than half the map's scale.
 COARSE_PIXELS = 320 * 240
+#: A pose is turned by about this many of its pass's pixels.
+COARSE_ERROR = 0.25
 
 
 class Passes:
     def __init__(self, map_: Map, method: Method, stopwatch: Stopwatch) -> None:
         self._method, self._stopwatch = method, stopwatch
         self._mapped = map_.keyframe(0).camera
+        self._map_error = math.radians(map_.quality.degrees_sigma)
         self._prepared: list[Camera] = []
 
     def scales(self, camera: Camera) -> tuple[float, float]:
-        return scales_for(camera, self._mapped.focal)
+        coarse, fine = scales_for(camera, self._mapped.focal)
+        # A GPU takes hardly longer over all the pixels.
+        return fine if self._method.on_gpu else coarse, fine
 
     def prepare(self, camera: Camera) -> bool:
         """Whether there was anything to do."""
@@ -36,9 +42,22 @@ class Passes:
         self._prepared = [*self._prepared[-15:], camera]
         return True
 
-    def extract(self, frame: Frame, scale: float, turn: int, mirrored: bool) -> QueryFeatures:
+    def extract(
+        self, frame: Frame, scale: float, turn: int, mirrored: bool, quick: bool = False
+    ) -> QueryFeatures:
+        """If `quick`, by the narrow network where that is ready."""
+        method = self._method
         with self._stopwatch("extraction"):
-            return observe(frame, scale, self._method, turn, mirrored)
+            if quick and (
+                narrow := method.quick(scaled_size(frame.camera, scale, method.kind.stride))
+            ):
+                method = replace(method, extract=narrow)
+            return observe(frame, scale, method, turn, mirrored)
+
+    def is_fine_worthwhile(self, camera: Camera) -> bool:
+        """For a pose that the coarse pass has found: sharper keypoints cannot beat the map's own errors."""
+        coarse, fine = self.scales(camera)
+        return fine > coarse and self._map_error < COARSE_ERROR / (camera.focal * coarse)
 
     def is_map_lens(self, camera: Camera) -> bool:
         """Whether the calibration is that which the map was made with, at whatever size."""
@@ -62,6 +81,7 @@ def scales_for(camera: Camera, map_focal: float) -> tuple[float, float]:
 def load_engines(method: Method, camera: Camera, scales: Sequence[float]) -> None:
     for scale in scales:
         size = scaled_size(camera, scale, method.kind.stride)
-        features = method.extract(dead_leaves(*size, 0, shapes_per_megapixel=300))
-    if method.match:
-        method.match(features, features)
+        picture = dead_leaves(*size, 0, shapes_per_megapixel=300)
+        for extract in filter(None, (method.extract, method.quick(size))):
+            extract(picture)
+    method.prepare_matcher()

@@ -97,7 +97,7 @@ class Relocalizer:
         """Each step adds matches at more cost than the last, and yields its stage's name."""
         scales = dict(zip(self.passes.scales(frame.camera), ("coarse", "fine"), strict=True))
         for scale, stage in list(scales.items())[: 1 + thorough]:
-            extract = partial(self.passes.extract, frame, scale)
+            extract = partial(self.passes.extract, frame, scale, quick=stage == "coarse")
             query = extract(search.turn_to_extract_at(), False)
             yield None
             if len(query) >= MIN_KEYPOINTS:
@@ -117,10 +117,12 @@ class Relocalizer:
         """An accepted pose, refitted to the fine pass's keypoints and then by the refining hook."""
         assert decision.refined
         query, refined = search.view.query, decision.refined
-        coarse, fine = self.passes.scales(frame.camera)
-        if decision.stage == "coarse" and fine > coarse:
+        if decision.stage == "coarse" and (
+            self._refining or self.passes.is_fine_worthwhile(frame.camera)
+        ):
+            fine = self.passes.scales(frame.camera)[1]
             query = search.steered(
-                self.passes.extract(frame, fine, search.turn_to_extract_at(), False)
+                self.passes.extract(frame, fine, search.turn_to_extract_at(), False, quick=True)
             )
             leader = decision.hypotheses[0]
             guided = search.guided(leader, query).matches
@@ -130,7 +132,8 @@ class Relocalizer:
                 keyframes = search.keyframes_for(refined)
                 better = self._refining(frame, query, search.view.turn, keyframes, refined)
             refined = better if better and better.is_same_answer(refined) else refined
-        return with_fit(decision, search.map_, refined, self.fitted)
+        same = refined is decision.refined
+        return decision if same else with_fit(decision, search.map_, refined, self.fitted)
 
 
 def _by_nearest(search: Search, stage: str) -> Iterator[str]:
