@@ -145,10 +145,14 @@ def test_a_passer_by_is_cleared_but_a_box_that_is_looked_over_is_not():
 def test_the_floor_is_found_under_the_desks_and_must_be_level():
     rng = np.random.default_rng(0)
     floor = rng.uniform((-8, -5, -0.82), (8, 5, -0.78), (1000, 3))
-    desks = rng.uniform((-8, -5, -0.06), (8, 5, -0.04), (1500, 3))
-    assert floor_height(np.r_[floor, desks], 0.1) == pytest.approx(-0.8, abs=0.01)
+    desks = rng.uniform((-8, -5, -0.06), (8, 5, -0.04), (9000, 3))
+    both, legs = np.r_[floor, desks], rng.uniform(-0.7, 0, 1000)
+    assert floor_height(both, both[:, 2], 0.1) == pytest.approx(-0.8, abs=0.01)
+    with pytest.raises(VlocError, match="below it"):
+        floor_height(desks, np.r_[desks[:, 2], legs], 0.1)
+    ramp = Pose.from_vectors((0, 0.03, 0), (0, 0, 0)).apply(floor)
     with pytest.raises(VlocError, match="slopes"):
-        floor_height(Pose.from_vectors((0, 0.03, 0), (0, 0, 0)).apply(floor), 0.1)
+        floor_height(ramp, ramp[:, 2], 0.1)
 
 
 def plan_of(walls, grid_from_map):
@@ -178,10 +182,9 @@ def test_a_map_is_fitted_to_a_grid_unless_the_fit_is_poor_or_not_unique(drive, t
 
     fit(furnished := sensing.walls_of(drive.panels, 0.3))
     assert "poor" in fit(furnished * 1.15, status=1)
-    # Bare, the office is the same when turned half round.
-    bare = sensing.walls_of(drive.panels, 2.5)
-    assert "not unique" in fit(bare, status=1)
-    fit(bare, "--near", 11, -6, 100)
+    # The walls are the same when turned half round, and here all the furniture has moved.
+    assert "not unique" in fit(furnished * (1, -1), status=1)
+    fit(sensing.walls_of(drive.panels, 2.5), "--near", 11, -6, 100)
 
 
 def test_a_bare_corridor_fits_anywhere_along_itself():

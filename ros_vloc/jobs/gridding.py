@@ -118,13 +118,15 @@ def _from_depth(
 ) -> tuple[Occupancy, str]:
     """In two passes, since the heights that count are known only once the floor is."""
     views: dict[int, Pose] = {}
-    level, ratios, placed, last = [], [], 0, None
+    level, heights, ratios, placed, last = [], [], [], 0, None
     for frame, fix in fixes:
         placed, pose = placed + 1, fix.map_from_camera
         if _is_new_view(pose, last) and (depth := _depth_of(frame, source)) is not None:
             views[frame.stamp] = last = pose
             ratios.append(_sample(depth_rays.depth_over_map(map_, fix, depth, frame.camera)))
             points = depth_rays.points_of(depth, frame.camera, frame.mask)
+            near = points[np.linalg.norm(points, axis=2) <= settings.max_range]
+            heights.append(pose.apply(_sample(near))[:, 2])
             level.append(_sample(level_points(points, pose, settings.max_range)))
     if not views:
         raise VlocError(
@@ -136,7 +138,7 @@ def _from_depth(
             "misplaced; check the depth's units, and the map's scale"
         )
     if floor is None:
-        floor = floor_height(np.concatenate(level), settings.min_height)
+        floor = floor_height(np.concatenate(level), np.concatenate(heights), settings.min_height)
     low, high = floor + settings.min_height, floor + settings.max_height
     layers = min(math.ceil((high - low) / LAYER_METRES), MAX_LAYERS)
     occupancy = Occupancy(settings.resolution, low, high, layers)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.ndimage import binary_erosion
+from scipy.ndimage import binary_dilation
 from scipy.spatial import cKDTree
 
 from ros_vloc.errors import VlocError
@@ -19,11 +19,14 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.store.reader import Map
 from ros_vloc.world.floor import lowest_level
 from ros_vloc.world.grid_files import FREE, OCCUPIED, Grid, heading_of
+from ros_vloc.world.occupancy import RIM
 from ros_vloc.world.similarity import Freedom, fit_similarity
 
 #: Landmarks count between these heights above the floor, which leaves out the ceiling too; once
 #: for each square of this side; and if their level sigma is no more than a wall's thickness.
 HEIGHTS, SQUARE, NEAR = (0.25, 1.9), 0.1, 0.15
+#: Of the most common height's landmarks. Fewer, lower down, are false ones.
+FLOOR_SHARE = 0.25
 MOST_KEYFRAMES, MOST_SQUARES, LEAST_SQUARES = 400, 3000, 30
 #: The coarse raster has so many cells from the map's middle to its edge, at most.
 RADIUS_CELLS, CANDIDATES = 40, 16
@@ -32,6 +35,9 @@ LEAST_ON_WALLS, LEAST_PATH_FREE = 0.6, 0.9
 #: Fits that put a landmark this far apart are rivals. The better must lead by this share of the
 #: squares, and by this many sigmas of a coin's tosses over those that tell the two apart.
 DISTINCT, LEAST_LEAD, LEAD_SIGMAS = 0.5, 0.05, 3.0
+#: Where furniture has moved, what is left of it may favour the wrong way round by chance. So with
+#: no hint, the lead must also be this share of the squares that the best fit leaves unexplained.
+LEAD_OVER_MISFITS = 0.5
 #: How far, in metres and degrees, a fit may be from a hint.
 HINT = 3.0, 45.0
 
@@ -55,7 +61,9 @@ class Outline:
             seen.append(np.c_[sure, np.tile(keyframe.pose.translation, (len(sure), 1))])
         rows = np.concatenate(seen)
         below = rows[rows[:, 2] < rows[:, 5], 2]
-        heights = rows[:, 2] - lowest_level(below if len(below) else map_.positions[:, 2])
+        heights = rows[:, 2] - lowest_level(
+            below if len(below) else map_.positions[:, 2], FLOOR_SHARE
+        )
         rows = rows[(heights > HEIGHTS[0]) & (heights < HEIGHTS[1])]
         # The nearest view of each square speaks for it.
         rows = rows[np.argsort(np.linalg.norm(rows[:, :3] - rows[:, 3:], axis=1))]
@@ -96,9 +104,11 @@ class GridMatcher:
     def __init__(self, outline: Outline, grid: Grid, hint: Pose | None = None) -> None:
         self.outline, self.grid, self._hint = outline, grid, hint
         occupied = grid.cells == OCCUPIED
-        self._walls = grid.centres(occupied & ~binary_erosion(occupied))
-        if not len(self._walls) or not np.any(grid.cells == FREE):
-            raise VlocError("the grid needs both occupied and free cells")
+        # Landmarks are on the faces of walls, however thick those are drawn.
+        reach = math.ceil(RIM / grid.resolution - 1e-6) + 1
+        self._walls = grid.centres(occupied & binary_dilation(grid.cells == FREE, iterations=reach))
+        if not len(self._walls):
+            raise VlocError("the grid has no occupied cell beside a free one")
         self._tree = cKDTree(self._walls)
         self._middle = np.median(outline.points, axis=0)
         self._radius = np.percentile(np.linalg.norm(outline.points - self._middle, axis=1), 98)
@@ -112,10 +122,12 @@ class GridMatcher:
                 starts.append(start)
             if len(starts) == CANDIDATES:
                 break
-        refined = [pose for pose in map(self._refined, starts) if self._suits_hint(pose)]
+        reaches = np.geomspace(2 * self._cell, NEAR, 15)
+        refined = list(filter(self._suits_hint, (self._refined(pose, reaches) for pose in starts)))
         if not refined:
             raise VlocError("nothing near that pose fits the grid")
-        return sorted(map(self._judged, refined), key=lambda fit: fit.merit, reverse=True)
+        best, *others = sorted(map(self._judged, refined), key=lambda fit: fit.merit, reverse=True)
+        return [self._judged(self._refined(best.grid_from_map, np.full(60, NEAR))), *others]
 
     def objection(self, fits: list[GridFit]) -> str:
         """Why the best cannot be trusted; nothing if it can."""
@@ -133,6 +145,8 @@ class GridMatcher:
                 for a, b in ((best, rival), (rival, best))
             )
             needed = max(LEAST_LEAD * len(best.misses), LEAD_SIGMAS * math.sqrt(ours + theirs))
+            if rival in fits and not self._hint:
+                needed = max(needed, LEAD_OVER_MISFITS * np.count_nonzero(~best.explained))
             if rival.path_free >= LEAST_PATH_FREE and ours - theirs < needed:
                 return (
                     f"the fit is not unique: {rival} puts {rival.explained.mean():.0%} on walls. "
@@ -174,10 +188,10 @@ class GridMatcher:
                     shift = middles[index] - turn.apply(self._middle)
                     yield float(heights[index]), Pose(turn.rotation, shift)
 
-    def _refined(self, pose: Pose) -> Pose:
-        """By closest points, with an ever shorter reach."""
+    def _refined(self, pose: Pose, reaches: np.ndarray) -> Pose:
+        """By closest points, paired within each of these metres in turn."""
         points = self.outline.points
-        for reach in np.geomspace(2 * self._cell, NEAR, 20):
+        for reach in reaches:
             misses, nearest = self._tree.query(pose.apply(points), distance_upper_bound=reach)
             if np.count_nonzero(close := np.isfinite(misses)) > 2:
                 walls = self._walls[nearest[close]]
