@@ -22,6 +22,7 @@ from ros_vloc.world.georeferencing import fit_gps, track_of
 from ros_vloc.world.moving import Placement, transformed
 from ros_vloc.world.similarity import Similarity
 from ros_vloc.world.survey import Terms
+from support.folders import calibration_text
 from tools import cases, scenes, sensing
 
 #: South and west, so that signs count.
@@ -111,6 +112,13 @@ def test_a_bad_fit_is_refused_with_its_cause(small_map, small_lap, tmp_path, vlo
     )
     still = poses(lambda _, pose: Pose(pose.rotation))
     assert "too short a path" in refusal(*still, "--fit-scale")
+    # Its first three poses fit within centimetres, but their heading is in doubt.
+    start = write_poses(
+        tmp_path / "start.txt",
+        small_lap[:3],
+        lambda i, pose: pose.moved(np.r_[np.zeros(5), 0.03 * (i - 1)]),
+    )
+    assert "beyond it" in refusal("--trajectory", start, "--tolerance", 0.03)
     blunder = CORNERS + np.outer(np.arange(5) == 4, (1, 0, 0))
     assert "point 5 by 0.8" in refusal(*points(CORNERS, blunder))
     assert "scaled by 1.1: " in refusal(*points(CORNERS, 1.1 * CORNERS))
@@ -271,3 +279,21 @@ def test_a_photos_gps_tags_are_read(tmp_path):
     write_photo(tmp_path / "a.jpg", blank, (0, 0, 0))
     Image.fromarray(blank).save(tmp_path / "b.jpg")
     assert not fix_in_photo(tmp_path / "a.jpg", 1) and not fix_in_photo(tmp_path / "b.jpg", 1)
+
+
+def test_photos_give_a_map_its_scale_and_its_place(small_map, small_lap, tmp_path, vloc):
+    """The room is taken for a hall twenty times its size."""
+    (photos := tmp_path / "photos").mkdir()
+    (photos / "camera.yaml").write_text(calibration_text(small_lap[0].camera))
+    for index, frame in enumerate(small_lap[::2] + small_lap[-1:]):
+        place = geodetic(EARTH_FROM_MAP.apply(20 * frame.map_from_camera.translation))
+        write_photo(photos / f"{index}.jpg", frame.image, place)
+    vloc(
+        "transform",
+        unscaled := without_scale(small_map, tmp_path / "u.db"),
+        "--gps",
+        photos,
+        "--in-place",
+    )
+    assert Map(unscaled).header.scaled
+    assert_georeferenced(unscaled, 20 * Map(small_map).positions, 0.5)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.jobs.placing import fixes_of
 from ros_vloc.output import Output, check_output
 from ros_vloc.progress import Progress, silent
-from ros_vloc.sources.gps import fixes_in_bag
+from ros_vloc.sources.gps import fix_in_photo, fixes_in_bag
+from ros_vloc.sources.photos import PhotoSource
 from ros_vloc.sources.sensors import SensorBag, open_with_sensors
 from ros_vloc.sources.source import Request
 from ros_vloc.store.reader import Map
@@ -60,13 +62,21 @@ def fit_to_gps(
     progress: Progress = silent,
 ) -> Placement:
     """To the NavSatFix messages of a bag, or the GPS tags of photos."""
-    source = open_with_sensors(path, request)
-    if not isinstance(source, SensorBag):
-        raise VlocError(f"{path} is not a bag, so it has no GPS")
-    fixes = list(fixes_in_bag(source, source.topic("NavSatFix", "--gps-topic", topic)))
+    source = open_with_sensors(path, replace(request, guesses_lens=True))
+    poses: dict[int, Pose] = {}
+    if isinstance(source, SensorBag):
+        fixes = list(fixes_in_bag(source, source.topic("NavSatFix", "--gps-topic", topic)))
+        poses = _mapped_from(source, map_)
+    elif isinstance(source, PhotoSource):
+        # Their stamps are only their order, which a photo more would change, so they are localised.
+        offset = round(request.camera.time_offset * SECOND)
+        tags = (fix_in_photo(file, stamp + offset) for stamp, file in source.files.items())
+        fixes = [fix for fix in tags if fix]
+    else:
+        raise VlocError(f"{path} is neither a bag nor photos, so it has no GPS that can be read")
     if not fixes:
         raise VlocError(f"{path} has no GPS fix with a latitude, a longitude and a height")
-    poses = _mapped_from(source, map_) or {
+    poses = poses or {
         frame.stamp: fix.map_from_camera for frame, fix in fixes_of(map_, source, runtime, progress)
     }
     return fit_gps(map_, track_of(poses, fixes), terms)

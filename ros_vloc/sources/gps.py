@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ros_vloc.errors import VlocError
 from ros_vloc.geometry.transforms import TransformError
 from ros_vloc.sources.messages import frame_name, stamp_of
 from ros_vloc.sources.sensors import SensorBag
@@ -53,13 +52,10 @@ def fixes_in_bag(bag: SensorBag, topic: str) -> Iterator[GpsFix]:
 
 
 def fix_in_photo(path: Path, stamp: int) -> GpsFix | None:
-    """None unless it has a latitude, a longitude and a height."""
+    """None unless it is readable, and has a latitude, a longitude and a height."""
     try:
         with Image.open(path) as photo:
             tags = photo.getexif().get_ifd(_GPS_TAGS)
-    except OSError as error:
-        raise VlocError(f"cannot read {path}: {error}") from error
-    try:
         latitude, longitude = (
             {positive: 1, negative: -1}[tags[side].strip("\0 ").upper()]
             * float(np.array(tags[angle], float) @ (1, 1 / 60, 1 / 3600))
@@ -69,7 +65,7 @@ def fix_in_photo(path: Path, stamp: int) -> GpsFix | None:
             )
         )
         height = float(tags[_ALTITUDE]) * (-1 if tags.get(_BELOW_SEA) in (1, b"\1") else 1)
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except (OSError, SyntaxError, KeyError, TypeError, ValueError, AttributeError):
         return None
     fix = GpsFix(stamp, (latitude, longitude, height))
     return fix if fix.is_usable and tags.get(_VALIDITY) != "V" else None

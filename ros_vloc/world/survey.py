@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.spatial import cKDTree
 from scipy.special import stdtrit
 
 from ros_vloc.errors import VlocError
@@ -88,6 +89,7 @@ def fit_trajectory(map_: Map, trajectory: Trajectory, terms: Terms, camera: str 
     rows, distance = list(poses), scene_distance(map_)
     there = np.array([pose.translation for pose in poses.values()])
     turns = np.sum([pose.rotation @ map_.rotations[i].T for i, pose in poses.items()], axis=0)
+    uncovered = cKDTree(map_.positions[rows]).query(map_.positions)[0].max()
 
     def fit(with_scale: bool) -> Placement:
         freedom = Freedom(with_scale)
@@ -104,10 +106,17 @@ def fit_trajectory(map_: Map, trajectory: Trajectory, terms: Terms, camera: str 
             raise VlocError(f"{trajectory.name} {report}; is it of the optical frame?")
         if metres.max() > (limit := terms.limit(change.scale * distance)):
             raise VlocError(f"{trajectory.name} {report}; --tolerance is {limit:.2f} m")
+        swing = np.radians(np.median(degrees))
         if with_scale:
             noise = max(np.sqrt(np.mean(metres**2)), LEAST_NOISE * change.scale * distance, 1e-3)
             doubt = Doubt(change.apply(map_.positions[rows]), noise, freedom)
             check_scale(doubt.scale, f"{trajectory.name} covers too short a path")
+            swing = np.hypot(swing, 2 * doubt.scale)
+        if (reach := swing * change.scale * uncovered) > limit:
+            raise VlocError(
+                f"{trajectory.name} {report}, and a keyframe beyond it may be {reach:.2f} m off; "
+                f"--tolerance is {limit:.2f} m"
+            )
         return Placement(change, f"the trajectory {report}", with_scale)
 
     return with_scale_if_asked(map_, terms, fit)
