@@ -13,8 +13,10 @@ import torch
 
 from ros_vloc import Localizer, Map, VlocError
 from ros_vloc.features import method as methods
+from ros_vloc.features.matcher import CPU_SLOTS
 from ros_vloc.features.method import KINDS, load_method
 from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.features.quick import Quick
 from ros_vloc.runtime import choice
 from ros_vloc.runtime.choice import choose_runtime
 from ros_vloc.runtime.cuda_runtime import CudaRuntime
@@ -172,7 +174,10 @@ def test_the_stand_in_refuses_what_a_cuda_graph_would(work):
 
 
 @pytest.mark.parametrize("runtime", ["torch", "tensorrt"])
-def test_a_map_built_under_openvino_works_under_the_others(room_map, queries, runtime):
+def test_a_map_built_under_openvino_works_under_the_others(room_map, queries, runtime, monkeypatch):
+    # The stand-in takes long over a matcher of the GPU's own size.
+    monkeypatch.setattr("ros_vloc.features.matcher.GPU_BATCH", 1)
+    monkeypatch.setattr("ros_vloc.features.matcher.MATCHER_KEYPOINTS", 200)
     device = FakeDevice()
     chosen = (
         TorchRuntime()
@@ -232,6 +237,16 @@ def test_any_cpu_can_be_held_to_each_precision(monkeypatch):
         choose_runtime("cpu")
 
 
+@pytest.mark.parametrize("features", ["superpoint", "aliked"])
+def test_each_of_a_cpu_s_matchers_is_right_as_loaded_from_the_cache(features):
+    matcher = load_method(features, runtime := choose_runtime("cpu")).match
+    for graph in map(matcher.graph, CPU_SLOTS):
+        runtime.load(graph)
+        inputs = graph.sample(11)
+        found = runtime.load_if_built(graph)(inputs)
+        assert graph.agreement(TorchRuntime().load(graph)(inputs), found) > 0.85
+
+
 def test_a_failed_compile_falls_back_to_fp32(empty_cache, monkeypatch, caplog):
     def export(graph, precision):
         return export_onnx(graph, precision) if precision == "fp32" else b"no model"
@@ -244,9 +259,12 @@ def test_a_failed_compile_falls_back_to_fp32(empty_cache, monkeypatch, caplog):
 
 
 def test_after_prepare_a_fix_needs_neither_torch_nor_ros_and_tells_no_one(
-    room_map, small_bag, vloc
+    room_map, small_bag, vloc, monkeypatch
 ):
-    assert "ready under" in vloc("prepare", room_map, "--size", "400X300", "--runtime", "cpu")
+    quick_sizes = []
+    monkeypatch.setattr(Quick, "prepare", lambda _, size: quick_sizes.append(size))
+    report = vloc("prepare", room_map, "--size", "400X300", "--runtime", "cpu")
+    assert "ready under" in report and "with no quick" in report and (400, 304) in quick_sizes
     program = (
         "import sys, ros_vloc\n"
         "results = [r for _, r in ros_vloc.localize(*sys.argv[1:], runtime='cpu')]\n"

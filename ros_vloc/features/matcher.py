@@ -33,6 +33,7 @@ class LearnedMatcher:
         self._slots = (MATCHER_KEYPOINTS,) if runtime.on_gpu else CPU_SLOTS
         self._batch = GPU_BATCH if runtime.on_gpu else 1
         self._networks: dict[tuple[int, int], Network] = {}
+        self._views: dict[tuple[int, int], Features] = {}
 
     def __call__(self, first: Features, second: Features) -> np.ndarray:
         return self.each(first, [second])[0]
@@ -98,18 +99,23 @@ class LearnedMatcher:
         ]
 
     def _sample(self, slots: int, batch: int, seed: int) -> Arrays:
-        """Torch's features of a picture and of turned copies; few enough to leave padding."""
+        """A picture paired with turned copies, with few enough keypoints to leave padding."""
+        first, *seconds = (self._view(seed, turn)[: slots - 10] for turn in range(1 + batch))
+        return _pack([(first, second) for second in seconds], slots, batch)
+
+    def _view(self, seed: int, turn: int) -> Features:
+        """Torch's features, which every engine's building and checking share."""
         from ros_vloc.runtime.torch_runtime import TorchRuntime
 
-        size = 352, 256
-        network = TorchRuntime().load(self._extractor.graph(*size))
-        image = dead_leaves(*size, seed)
-        turns = (cv2.getRotationMatrix2D((190, 120), 12 - 9 * n, 1.15) for n in range(batch))
-        first, *seconds = (
-            self._extractor.features(network(as_input(x)), size)[: slots - 10]
-            for x in (image, *(cv2.warpAffine(image, turn, size) for turn in turns))
-        )
-        return _pack([(first, second) for second in seconds], slots, batch)
+        if (seed, turn) not in self._views:
+            size = 352, 256
+            image = dead_leaves(*size, seed)
+            if turn:
+                warp = cv2.getRotationMatrix2D((190, 120), 21 - 9 * turn, 1.15)
+                image = cv2.warpAffine(image, warp, size)
+            outputs = TorchRuntime().load(self._extractor.graph(*size))(as_input(image))
+            self._views[seed, turn] = self._extractor.features(outputs, size)
+        return self._views[seed, turn]
 
     def _agreement(self, expected: Arrays, actual: Arrays) -> float:
         """That of the worst pair."""

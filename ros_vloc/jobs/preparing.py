@@ -26,7 +26,9 @@ def prepare(
         sizes |= {scaled_size(camera, scale, method.kind.stride) for scale in scales}
     Steering(method)
     method.prepare_matcher()
+    listed = ", ".join(f"{width}x{height}" for width, height in sorted(sizes))
+    report = f"{features} is ready under {method.runtime} at {listed}"
     if isinstance(method.quick, Quick):  # last, since it may take minutes
-        for size in sorted(sizes):
-            method.quick.prepare(size)
-    return f"{features} is ready under {method.runtime} at {', '.join(f'{w}x{h}' for w, h in sorted(sizes))}"
+        made = [method.quick.prepare(size) for size in sorted(sizes)]
+        report += f", with {'its' if all(made) else 'no'} quick extractor"
+    return report

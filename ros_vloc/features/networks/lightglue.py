@@ -69,9 +69,7 @@ class _Layer(nn.Module):
     def within(self, x: Tensor, cosines: Tensor, sines: Tensor, bias: Tensor) -> Tensor:
         def rotated(heads: Tensor) -> Tensor:
             first, second = heads[..., : HEAD_WIDTH // 2], heads[..., HEAD_WIDTH // 2 :]
-            return torch.cat(
-                [first * cosines - second * sines, second * cosines + first * sines], -1
-            )
+            return heads * cosines + torch.cat([second, first], -1) * sines
 
         query, key = rotated(split_heads(self.query(x))), rotated(split_heads(self.key(x)))
         updated: Tensor = self.own_update(x, attend(query, key, split_heads(self.value(x)), bias))
@@ -99,6 +97,9 @@ class LightGlue(nn.Module):
 
     def forward(self, points: Tensor, descriptors: Tensor) -> tuple[Tensor, Tensor]:
         angles = functional.linear(points[..., :2], self.frequencies)[:, None]
+        # The sign goes with the angles. OpenVINO fuses the usual forms of this rotation into a
+        # layer that computes wrongly once its engine has been saved and loaded.
+        angles = torch.cat([-angles, angles], -1)
         cosines, sines = angles.cos().to(self.dtype), angles.sin().to(self.dtype)
         bias = padding_bias(points[..., 3])
         partners_bias = partners(bias)
