@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import logging
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -113,7 +114,9 @@ def main() -> int:
     start, table = time.monotonic(), Table()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(KIT) as kit:
         kit.extractall(scratch)
-        sys.path += map(str, Path(scratch, "wheels").iterdir())
+        for wheel in Path(scratch, "wheels").iterdir():
+            shutil.unpack_archive(wheel, f"{scratch}/packages", "zip")
+        sys.path.append(f"{scratch}/packages")
         os.environ["VLOC_WEIGHTS"] = f"{scratch}/weights"
         os.environ.setdefault("VLOC_CACHE", f"{scratch}/cache")
         check(Path(scratch), frames, table)
