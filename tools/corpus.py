@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,9 @@ from zlib import crc32
 import numpy as np
 
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import Pose, fit_rigid
 from ros_vloc.jobs.localizer import Localizer
+from ros_vloc.store.reader import Map
 from tools import trials
 from tools.cases import Limits, frames_of, limits_of, localizer_of, map_frames
 
@@ -44,6 +46,18 @@ class Trial:
     limits: Limits = None
     #: The share of the clean recall that it must keep.
     needed: float = 0.0
+    #: If the map's poses drift, the true ones by their stamps.
+    truth: dict[int, Pose] | None = None
+
+    def frames_in(self, map_: Map) -> Iterable[Frame]:
+        """With their truths in the map's frame, after the rigid alignment that a user would make."""
+        if self.truth is None:
+            return self.frames()
+        poses = [map_.pose(index) for index in range(len(map_))]
+        map_from_truth = fit_rigid(poses, [self.truth[keyframe.stamp] for keyframe in map_])
+        return (
+            replace(f, map_from_camera=map_from_truth @ f.map_from_camera) for f in self.frames()
+        )
 
 
 @dataclass
@@ -93,8 +107,17 @@ def all_trials(seed: int, size: float = 1) -> Iterator[Trial]:
         ("rendered", trials.PLAIN_PLACES),
     ):
         for name, (map_name, make) in stages.items():
-            stage = make(round(RENDERED * size * (3 if part == "rendered" else 1)), seed)
-            yield Trial(part, name, name, map_name, map_name, stage.mapping, stage.queries)
+            stage = make(round(RENDERED * size * (2 if part == "rendered" else 1)), seed)
+            yield Trial(
+                part,
+                name,
+                name,
+                map_name,
+                map_name,
+                stage.mapping,
+                stage.queries,
+                truth=stage.truth,
+            )
 
 
 def _drawn(

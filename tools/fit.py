@@ -60,7 +60,7 @@ class Sample:
 def samples_of(trial: Trial, localizer: Localizer) -> Iterator[Sample]:
     decisions: list[Decision] = []
     localizer.relocalizer.witness = decisions.append
-    for frame in trial.frames():
+    for frame in trial.frames_in(localizer.map):
         decisions.clear()
         result, wrong, right, precision = localizer.cold(frame), [], [], None
         for decision in (each for each in decisions if each.hypotheses):

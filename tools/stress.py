@@ -137,7 +137,7 @@ def report_frames(table: Table, maps: Maps, parts: Sequence[str], seed: int, siz
             localizer = maps.localizer(trial)
             localizer.relocalizer.fitted = left_out(trial.place)
             scores[trial.part].append(
-                (trial, Score.of(trial.frames(), localizer.cold, trial.limits))
+                (trial, Score.of(trial.frames_in(localizer.map), localizer.cold, trial.limits))
             )
     if scores["clean"]:
         clean_rows(table, scores["clean"], has_targets=maps.features != "sift")

@@ -12,7 +12,7 @@ from scipy.ndimage import map_coordinates
 
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.geometry.camera import Camera, dehomogenise, homogeneous
-from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
 from tools import scenes
 from tools.render import Panel, Renderer
@@ -277,6 +277,8 @@ class Stage:
 
     mapping: Callable[[], Iterator[Frame]]
     queries: Callable[[], Iterator[Frame]]
+    #: If the mapping frames' poses drift, their true ones by their stamps.
+    truth: dict[int, Pose] | None = None
 
 
 def laps(count: int, wander: float = 0.0, shift: float = 0.0) -> list[Pose]:
@@ -295,6 +297,23 @@ def _stage(before: list[Panel], mapped: list[Pose], after: list[Panel], asked: l
 def plain_room(queries: int, seed: int = 0, room: int = 0) -> Stage:
     wander = np.random.default_rng(seed).uniform(0.2, 0.35)
     return _stage(scenes.room(room), laps(70), scenes.room(room), laps(queries, wander))
+
+
+def drifting_room(queries: int, seed: int = 0) -> Stage:
+    """Mapped by odometry that errs by 2%."""
+    stage, bases = plain_room(queries, seed, room=1), laps(70)
+    true, given = (
+        [base @ scenes.BASE_FROM_CAMERA for base in path]
+        for path in (bases, scenes.drifting(bases, 0.02, seed))
+    )
+    return Stage(
+        lambda: (
+            replace(frame, map_from_camera=pose)
+            for frame, pose in zip(stage.mapping(), given, strict=True)
+        ),
+        stage.queries,
+        {scenes.START + index * SECOND // 10: pose for index, pose in enumerate(true)},
+    )
 
 
 def moved_cabinet(queries: int, seed: int = 0) -> Stage:
@@ -407,6 +426,7 @@ MISLEADING_PLACES: dict[str, tuple[str, Callable[[int, int], Stage]]] = {
 }
 PLAIN_PLACES: dict[str, tuple[str, Callable[[int, int], Stage]]] = {
     "a room": ("room", plain_room),
+    "a room mapped by drifting odometry": ("drifting", drifting_room),
     "1 to 3 m off the mapped path": ("wall", off_the_path),
     "every landmark 150 m away": ("far", far_away),
 }

@@ -32,6 +32,8 @@ CLUTTER_AREA = 1.0
 #: Beyond about these nats, a cell's further matches add only their logarithm.
 CELL_NATS = 20.0
 MOST_HYPOTHESES = 4
+#: In pixels. Only the very picture that was mapped fits better, and shares the map's errors.
+LEAST_NOISE = 0.15
 #: A pose with under this share of the leader's inliers is not looked for: it could not compete.
 FAINTEST_RIVAL = 0.08
 #: How far a wrong calibration's focal length and principal point may be off, in focal lengths.
@@ -85,7 +87,7 @@ class Hypothesis:
     @cached_property
     def noise(self) -> float:
         """The inliers' real sigma over their assumed one."""
-        return _median(self.errors[self.is_inlier]) / MEDIAN_ERROR
+        return max(_median(self.errors[self.is_inlier]) / MEDIAN_ERROR, LEAST_NOISE)
 
     @cached_property
     def keyframes(self) -> list[int]:

@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from ros_vloc.compiled import compiled
+from ros_vloc.features.method import Method
 from ros_vloc.features.nearest import mutual_pairs
-from ros_vloc.features.types import Matcher, unit
+from ros_vloc.features.types import unit
 from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.pnp import Correspondences
 from ros_vloc.geometry.pose import Pose
@@ -164,9 +165,14 @@ def match_nearest(
     return found
 
 
-def match_learned(query: QueryFeatures, keyframe: MapKeyframe, matcher: Matcher) -> Matches:
-    pairs = matcher(query.features, keyframe.features)
-    return Matches.of(query, keyframe, pairs[:, ::-1], contextual=True)
+def match_learned(
+    query: QueryFeatures, keyframes: Sequence[MapKeyframe], method: Method
+) -> list[Matches]:
+    found = method.match_each(query.features, [keyframe.features for keyframe in keyframes])
+    return [
+        Matches.of(query, keyframe, pairs[:, ::-1], contextual=True)
+        for keyframe, pairs in zip(keyframes, found, strict=True)
+    ]
 
 
 def facing(keyframe: MapKeyframe, pose: Pose, points: np.ndarray, angle: float) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ros_vloc.geometry.pnp import MEDIAN_ERROR, MIN_POINTS, ROBUST_SCALE, Reprojection
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.relocalization.hypotheses import EXPLAINED_SIGMAS, Hypothesis
+from ros_vloc.relocalization.hypotheses import EXPLAINED_SIGMAS, LEAST_NOISE, Hypothesis
 from ros_vloc.relocalization.matching import Matches
 from ros_vloc.store.records import MapKeyframe
 
@@ -48,7 +48,8 @@ def with_shutter(start: Hypothesis) -> Hypothesis:
 
     def noise() -> float:
         return max(
-            float(np.sort(reprojection.errors(pose, lens))[len(near) // 2]) / MEDIAN_ERROR, 0.1
+            float(np.sort(reprojection.errors(pose, lens))[len(near) // 2]) / MEDIAN_ERROR,
+            LEAST_NOISE,
         )
 
     sigma = noise()

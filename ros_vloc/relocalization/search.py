@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ros_vloc.features.matcher import GPU_BATCH
 from ros_vloc.features.method import Method
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import QueryFeatures
@@ -155,10 +156,11 @@ class Search:
             *(self._seeing(self.hypotheses[0]) if is_sure(self.hypotheses) else ()),
             *self._by_count(),
         ]
-        fresh = [index for index in ranked if (view, index) not in self._learned][:1]
+        fresh = [index for index in dict.fromkeys(ranked) if (view, index) not in self._learned]
+        fresh = fresh[: GPU_BATCH if self._with.method.on_gpu else 1]
         self._match_learned(view, fresh)
         self._solve()
-        return sum(len(self._learned[view, index]) for index in fresh)
+        return max((len(self._learned[view, index]) for index in fresh), default=0)
 
     def challenge(self) -> None:
         """Give whatever could contradict the leader as much matching as the leader has had."""
@@ -255,12 +257,12 @@ class Search:
             known.update(zip(fresh, found, strict=True))
 
     def _match_learned(self, view: View, keyframes: Iterable[int]) -> None:
-        matcher = self._with.method.match
-        for index in keyframes:
-            if matcher and (view, index) not in self._learned:
-                with self._with.stopwatch("learned matching"):
-                    found = match_learned(view.query, self.map_.keyframe(index), matcher)
-                self._learned[view, index] = found
+        method = self._with.method
+        fresh = [index for index in dict.fromkeys(keyframes) if (view, index) not in self._learned]
+        if method.match and fresh:
+            with self._with.stopwatch("learned matching"):
+                found = match_learned(view.query, [self.map_.keyframe(k) for k in fresh], method)
+            self._learned.update(zip(((view, index) for index in fresh), found, strict=True))
 
     def _parts(self, mirrored: bool) -> list[Matches]:
         """Nearest neighbours come first, so that a pairing counts as learned only if none made it."""
