@@ -1,4 +1,4 @@
-"""Whether a few frames solved together beat the same frames alone, on real recordings made hard."""
+"""Real recordings in order: whether frames solved together beat single ones, and tracking's accuracy."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from ros_vloc.settings import LocalizationSettings
 from ros_vloc.store.reader import Map
 from ros_vloc.tracking.navigator import Navigator
 from tools import scenes, trials
-from tools.cases import frames_of, map_frames
+from tools.cases import Score, frames_of, map_frames
 from tools.sites import remembering
 from tools.table import Table
 
-FRAMES = 5
+FRAMES, MAPS = 5, 10
 #: Each case's part, every how many of its frames are taken, and the changes that make it hard.
 CASES: dict[str, tuple[str, int, Sequence[trials.Change]]] = {
     "lounge-far": ("query", 1, ()),
@@ -99,12 +99,28 @@ def rows(case: str, localizer: Localizer) -> Iterator[tuple[list[object], bool |
         yield cells, together.missed <= most and not together.wrong
 
 
+def video_counts(folder: Path, features: str) -> Iterator[int]:
+    """Frames of `desk/video` that tracking puts within 5 cm and 5°, on each of ten maps."""
+    mapped, method = frames_of("desk", "map"), remembering(features)
+    for index in range(MAPS):
+        # Each lacks another tenth of the frames.
+        kept = [frame for place, frame in enumerate(mapped) if place % MAPS != index]
+        with Map(map_frames(kept, folder / "video.db", features)) as map_:
+            navigator = Navigator(Localizer(map_, method), LocalizationSettings())
+            yield Score.of(frames_of("desk", "video"), navigator.locate).within(0.05)
+
+
 def report(table: Table, features: str = "superpoint") -> None:
     table.start("case", "from", "starts", "no right fix, alone", "solved together", "wrong")
     with tempfile.TemporaryDirectory() as folder:
         for case in CASES:
             path = map_frames(frames_of(case, "map"), Path(folder) / f"{case}.db", features)
             table.rows(rows(case, Localizer(Map(path), remembering(features))))
+        counts, frames = list(video_counts(Path(folder), features)), len(frames_of("desk", "video"))
+    table.start("tracking", "maps", "mean within 5 cm, 5°", "least", "of")
+    table.row(
+        ["desk/video", MAPS, sum(counts) / MAPS, min(counts), frames], min(counts) >= 0.95 * frames
+    )
 
 
 def main() -> int:
