@@ -62,7 +62,7 @@ def through_the_navigator(drive: Drive, folder: Path, features: str) -> Outcome:
             tick.story.append(result.stage if isinstance(result, Fix) else result.reason.label)
         if belief := estimator.published(stamp, odometry, step=True):
             tick.carried.append(belief.map_from_base)
-            tick.sigma = largest_sigmas(belief.covariance)[0]
+            tick.sigma = largest_sigmas(estimator.belief(stamp, odometry).covariance)[0]
         tick.state, tick.resets = estimator.state(stamp, odometry).value, estimator.arbiter.resets
         tick.story += [*(event.text for event in estimator.arbiter.events), *navigator.suspects()]
         estimator.arbiter.events.clear()

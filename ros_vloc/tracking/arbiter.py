@@ -79,6 +79,8 @@ class Arbiter:
             if not self._outvotes_the_others(measured):
                 return Reason.UNCONFIRMED
             self._take(measured)
+        elif self._shows_the_moved_object(measured):
+            return Reason.SCENE_CHANGED
         elif not self._prevails(measured):
             return Reason.UNCONFIRMED
         self._believed[measured.camera] = measured.stamp
@@ -112,6 +114,7 @@ class Arbiter:
         """An image's background bears odometry out, so what contradicted it has been moved."""
         if self.witness:
             self.witness.retract()
+            self.witness.saw_it_move = True
             self.disputes.pop(camera, None)
             self.events.append(
                 Event(f"something large has moved before {camera}; following odometry")
@@ -235,6 +238,12 @@ class Arbiter:
             return False
         carried = Reckoning.start(trail.last).carried_to(measured.odometry, self.odometer)
         return measured.agrees_with(carried.map_from_base, carried.covariance)
+
+    def _shows_the_moved_object(self, measured: Measurement) -> bool:
+        """Then the dispute is not opened again in each frame whose background is too faint."""
+        witness = self.witness
+        seen = witness and witness.saw_it_move and witness.is_near_an_object(measured)
+        return bool(seen and measured.movable and measured.odometry)
 
     def _prevails(self, measured: Measurement) -> bool:
         """Count a fix that contradicts the estimate, and let it take over if it is borne out."""

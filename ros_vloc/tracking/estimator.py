@@ -42,7 +42,9 @@ class Estimator:
         self._settings, self.arbiter = settings, Arbiter()
         #: Whether no frames are being looked at, by choice.
         self.resting = False
-        self._correction, self._eased_since = Correction(), 0
+        self._correction = Correction()
+        #: The count of resets when easing began, and the stamp of its last step.
+        self._eased_since = self._eased_at = 0
 
     def expected(
         self, camera: str, stamp: int, reading: Reading | None
@@ -94,11 +96,14 @@ class Estimator:
         gap = self._correction.gap(belief)
         if self._eased_since == arbiter.resets and is_jump(gap, limits):
             arbiter.announce_jump(f"the pose jumped by {described(gap)}, too far to ease")
-        # While the wheels slip, map -> odom must move as fast as they do.
-        if self._eased_since != arbiter.resets or (step and arbiter.slip.any()):
+        # While the wheels slip, map -> odom must move as fast as they do; and after a silence
+        # there is nothing to ease from.
+        whole = step and (arbiter.slip.any() or stamp - self._eased_at > SECOND)
+        if whole or self._eased_since != arbiter.resets:
             self._correction, self._eased_since = Correction(), arbiter.resets
         if step:
             self._correction.ease(belief, limits)
+            self._eased_at = stamp
         return self._correction.applied(belief)
 
     def bears_out(self, belief: Belief, map_from_base: Pose) -> bool:

@@ -25,6 +25,8 @@ from ros_vloc.tracking.odometry import Reading
 from ros_vloc.tracking.pictures import Pictures
 from ros_vloc.tracking.window import Window
 
+_CONTRADICTIONS = (Reason.UNCONFIRMED, Reason.SCENE_CHANGED)
+
 
 class Navigator:
     """One thread may `locate`; any may use `estimator` and `arbiter` while it holds `lock`."""
@@ -123,7 +125,7 @@ class Navigator:
         if prior and isinstance(seen, Refusal) and seen.reason is Reason.AMBIGUOUS:
             self._review(prior, frame, reading, seen.evidence)
         result = self._weighed(frame, reading, window.add(frame, reading, odometer, seen, prior))
-        if isinstance(result, Refusal) and result.reason is Reason.UNCONFIRMED:
+        if isinstance(result, Refusal) and result.reason in _CONTRADICTIONS:
             self.localizer.forget(frame.camera_name)
             if isinstance(seen, Fix) and seen.stage == "tracked":
                 return self._looked_at(frame, reading)  # flow sees only what it follows
@@ -187,7 +189,6 @@ class Navigator:
             reckoned = self.arbiter.contradicted(leader.pose @ mount.inverse())
         if reckoned is None or not background.bears_out(result.evidence, reckoned @ mount):
             return False
-        self.localizer.forget(frame.camera_name)
         with self.lock:
             self.arbiter.scene_moved(frame.camera_name)
         return True

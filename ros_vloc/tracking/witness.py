@@ -25,6 +25,8 @@ class Witness:
         self._ahead = fused
         #: The metres travelled when an object was last thought to have moved.
         self._object_at = -math.inf
+        #: Whether the background has shown that it did.
+        self.saw_it_move = False
 
     @property
     def unaided(self) -> Reckoning:
