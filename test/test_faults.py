@@ -13,8 +13,8 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("sites")
 
 
-#: The first seed of each fault, which has odometry, and the second of those that need none.
-SEEDS = [*range(len(faults.FAULTS)), 15, 18, 23, 25]
+#: The first seed of each fault, some with no odometry, and two in which one pose fits a cabinet and a wall.
+SEEDS = [*range(len(faults.FAULTS)), 18, 23, 25, 64, 184]
 
 
 @pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: f"{seed}, {plan(seed)[0]}")

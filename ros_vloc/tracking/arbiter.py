@@ -104,21 +104,21 @@ class Arbiter:
             self._start(measured, None)
 
     def contradicted(self, map_from_base: Pose) -> Pose | None:
-        """Where odometry alone puts the base, if that is some way from this pose."""
-        if not (self.witness and self.trail) or self.slip.any():
+        """Where odometry alone puts the base, or with none where it last stood, if not near this pose."""
+        if self.trail is None or self.slip.any():
             return None
-        own = self.witness.unaided.map_from_base
+        own = self.witness.unaided.map_from_base if self.witness else self.trail.stood
+        if own is None:
+            return None
         return own if is_jump(2 * own.step_to(map_from_base), self.trail.last.limits) else None
 
     def scene_moved(self, camera: str) -> None:
-        """An image's background bears odometry out, so what contradicted it has been moved."""
+        """An image's background bears that pose out, so what contradicted it has been moved."""
+        self.events.append(Event(f"something large has moved before {camera}, and is not followed"))
         if self.witness:
             self.witness.retract()
             self.witness.saw_it_move = True
             self.disputes.pop(camera, None)
-            self.events.append(
-                Event(f"something large has moved before {camera}; following odometry")
-            )
 
     def suspects(self) -> list[str]:
         """Which witnesses are in doubt now, and why."""

@@ -181,7 +181,7 @@ class Navigator:
         return level or result
 
     def _has_scene_moved(self, frame: Frame, result: Result) -> bool:
-        """Whether the image's leading pose has left odometry's, while its background has not."""
+        """Whether the image's leading pose has left the reckoned one, while its background has not."""
         leader, mount = result.evidence.refined, frame.base_from_camera
         if self._settings.cold or leader is None:
             return False

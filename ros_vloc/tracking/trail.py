@@ -26,6 +26,8 @@ class Trail:
         self._recent = [first]
         #: The first fix at the spot that vision has not left since.
         self._arrived = first
+        #: Where the base last stood for a while.
+        self.stood: Pose | None = None
 
     @property
     def last(self) -> Measurement:
@@ -38,12 +40,14 @@ class Trail:
     def branch(self) -> Trail:
         """A copy, for fixes that are not yet believed."""
         branch = Trail(self._arrived)
-        branch._recent = list(self._recent)
+        branch._recent, branch.stood = list(self._recent), self.stood
         return branch
 
     def add(self, measured: Measurement) -> None:
         if measured.share_off(self._arrived.map_from_base) > STILL_SHARE:
             self._arrived = measured
+        elif measured.stamp - self._arrived.stamp >= SECOND // 2:
+            self.stood = self._arrived.map_from_base
         if measured.stamp >= self.last.stamp:
             self._recent.append(measured)
         while len(self._recent) > 2 and self._recent[1].stamp < measured.stamp - COMPARED_SPAN:
