@@ -8,12 +8,13 @@ import cv2
 import numpy as np
 import pytest
 
+from ros_vloc.errors import VlocError
 from ros_vloc.features.method import load_method
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.scene import Scene
-from ros_vloc.mapping.unposed import placing
+from ros_vloc.mapping.unposed import gauge, placing
 from ros_vloc.mapping.unposed.links import Linker
 from ros_vloc.mapping.unposed.solver import Lenses, solve
 from ros_vloc.progress import silent
@@ -73,6 +74,7 @@ def test_a_phone_video_becomes_a_map_that_places_a_photo(walk, tagged_room, tmp_
     write_video(video, [frame.image for frame in walk], -90)
     assert "has no scale" in vloc("build", video, site, *SIFT)
     assert json.loads(vloc("info", site, "--json"))["scaled"] is False
+    assert "not metres" in (facts := vloc("info", site)) and " m\n" not in facts
     error, scale, tilt = against(site, walk)
     assert error < 0.02 and tilt < 3
     with Map(site) as map_:
@@ -87,6 +89,11 @@ def test_a_phone_video_becomes_a_map_that_places_a_photo(walk, tagged_room, tmp_
     truth = walk[0].map_from_camera.inverse() @ query.map_from_camera
     metres, degrees = Pose(found.rotation, scale * found.translation).distance_to(truth)
     assert metres < 0.1 and degrees < 1.5 and "not in metres" in printed
+
+    further = scenes.film(tagged_room, map(sidestep, (0.8, 1.0, 1.2)), 1, CAMERA)
+    again = write_video(tmp_path / "again.mp4", [frame.image for frame in further])
+    assert "3 keyframes are new" in vloc("extend", site, again)
+    assert json.loads(vloc("info", site, "--json"))["scaled"] is False
 
 
 def test_tags_give_the_scale_and_strays_are_named(walk, tmp_path, vloc):
@@ -126,6 +133,18 @@ def test_depth_gives_the_scale_and_an_imu_gives_up(tagged_room, tmp_path, vloc):
         assert "hides its focal length" in said and not list(tmp_path.glob("*b.db*"))
 
 
+def test_a_stereo_pair_gives_the_scale(solved, walk):
+    scene, _, part = solved
+    # Each odd frame is taken for a right camera's, fired with the one before it.
+    rig = [
+        replace(k, stamp=n // 2 * SECOND, camera_name=str(n)) for n, k in enumerate(scene.keyframes)
+    ]
+    mounts = {str(n): frame.map_from_camera for n, frame in enumerate(walk)}
+    truth = similarity_errors(list(part.poses.values()), list(mounts.values()))[1]
+    assert gauge.scale_by_rig(rig, part, mounts) == pytest.approx(truth, rel=0.02)
+    assert gauge.scale_by_rig(rig, part, dict.fromkeys(mounts, Pose())) is None
+
+
 def test_a_fold_and_a_break_in_the_scale_are_caught(solved):
     scene, links, part = solved
     links = [link for link in links if link.pair.second - link.pair.first <= 2]  # as along a walk
@@ -140,6 +159,14 @@ def test_a_fold_and_a_break_in_the_scale_are_caught(solved):
     assert sets(lambda pose: fold @ pose) == [[0, 1, 2, 3], [4, 5, 6, 7]]
     stretched = sets(lambda pose: Pose(pose.rotation, hinge + 1.5 * (pose.translation - hinge)))
     assert stretched and not any(min(each) < 3 < max(each) for each in stretched)
+
+
+def test_a_model_that_folds_again_and_again_is_refused(solved, monkeypatch):
+    scene, _, part = solved
+    one_bay = replace(part, poses={index: part.poses[index % 2] for index in part.poses})
+    monkeypatch.setattr(placing, "solve", lambda *_: [one_bay])
+    with pytest.raises(VlocError, match="the place repeats"):
+        placing.place(scene.keyframes, load_method("sift"), Lenses.CALIBRATED, silent)
 
 
 def test_keyframes_that_the_solver_left_are_joined_by_localising(solved, walk, monkeypatch):

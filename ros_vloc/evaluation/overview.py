@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,11 @@ def fact_lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
     lines = []
     for key, value in facts.items():
         label, unit = LABELS.get(key, (key.replace("_", " "), ""))
-        if isinstance(value, bool):
+        if not facts["scaled"]:
+            unit = re.sub(r" m\b", " units", unit)
+        if key == "scaled" and not value:
+            value = "no: its lengths are not metres, and no robot can drive by it"
+        elif isinstance(value, bool):
             value = "yes" if value else "no"
         elif key == "recordings":
             value = [f"{name} ({count} keyframes)" for name, count in value.items()]

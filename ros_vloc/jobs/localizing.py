@@ -12,7 +12,6 @@ from ros_vloc.evaluation.replay import Step, replay
 from ros_vloc.evaluation.tally import Tally
 from ros_vloc.expect import as_path, or_default
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.jobs.files import files_read
 from ros_vloc.jobs.lenses import estimate_lenses
 from ros_vloc.jobs.localizer import Localizer
@@ -75,10 +74,6 @@ def describe_photo(
     ((frame, result),) = localize(map_path, photo, settings, request, runtime)
     if not isinstance(result, Fix):
         raise VlocError(f"{photo} gets no pose: {result.reason.value}; {result.advice}")
-    position, degrees = largest_sigmas(result.covariance)
-    log.info(
-        "%d inliers; sigmas %.3g in position, %.2g° in angle", result.inliers, position, degrees
-    )
     return f"{TUM_HEADER}\n{tum_line(frame.stamp, result.map_from_camera)}"
 
 

@@ -22,11 +22,11 @@ BEST_PARALLAX = np.radians(8)
 Couple = tuple[int, int]
 
 
-def consecutive(scene: Scene) -> set[Couple]:
+def consecutive(scene: Scene, reach: int = 2) -> set[Couple]:
     return {
         (int(first), int(second))
         for run in scene.runs
-        for apart in (1, 2)
+        for apart in range(1, reach + 1)
         for first, second in zip(run, run[apart:], strict=False)
     }
 

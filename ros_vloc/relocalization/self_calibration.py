@@ -21,7 +21,7 @@ FREEDOM = (0.5, 0.02, 0.02)
 #: The fit is repeated, from new matches, until it changes the focal length by less than this share.
 SETTLED, ROUNDS = 0.02, 4
 #: Before a flat wall a longer lens looks like a nearer camera, and the focal length's sigma is more.
-MAX_SIGMA = 0.02
+MAX_SIGMA = 0.01
 
 
 def fitted_camera(relocalizer: Relocalizer, frame: Frame) -> Camera | None:

@@ -13,15 +13,18 @@ from itertools import combinations
 
 import numpy as np
 
+from ros_vloc.errors import VlocError
 from ros_vloc.geometry.two_view import depths, parallax
 from ros_vloc.mapping.groups import first_of_each_set
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.pose_check import disagreement
 from ros_vloc.mapping.scene import Scene
-from ros_vloc.mapping.unposed.links import Link
+from ros_vloc.mapping.unposed.links import CHANCE_LAYOUT, Link
 
 #: A model fits a link if it misses the typical match by less.
 FIT_PIXELS = 1.5
+#: A step that it misses by this much is a fold. More than so many, and this share, cannot be cut out.
+FOLD_PIXELS, FEW_FOLDS, FOLD_SHARE = 6.0, 2, 0.1
 #: A depth is measured from a parallax of this many pixels.
 LEAST_PARALLAX = 8.0
 #: Two links share a scale if they both measure so many keypoints' depths, to this share.
@@ -30,11 +33,7 @@ SHARED_DEPTHS, DEPTH_SHARE = 8, 0.1
 
 def sound_sets(scene: Scene, links: Sequence[Link]) -> list[list[int]]:
     """Sets of keyframes that the scene's poses place truly among themselves, largest first."""
-    pixel = np.degrees(np.median(scene.pixel_sizes))
-    fits = [
-        disagreement(scene, link.pair, scene.given.between(*link.couple)) < FIT_PIXELS * pixel
-        for link in links
-    ]
+    fits = [_missed_by(scene, link) < FIT_PIXELS for link in links]
     sides = _unfolded(links, fits, len(scene))
     pairs = [
         link.pair
@@ -42,10 +41,30 @@ def sound_sets(scene: Scene, links: Sequence[Link]) -> list[list[int]]:
         if fit and sides[link.pair.first] == sides[link.pair.second]
     ]
     ties = np.array(list(_scale_ties(scene, pairs)), np.int32).reshape(-1, 2)
-    labels, sets = first_of_each_set(ties, len(pairs)), defaultdict(set)
+    labels = first_of_each_set(ties, len(pairs))
+    sets: defaultdict[int, set[int]] = defaultdict(set)
     for row in np.unique(ties):
         sets[labels[row]] |= {pairs[row].first, pairs[row].second}
     return sorted(map(sorted, sets.values()), key=len, reverse=True)
+
+
+def check_unfolded(scene: Scene, links: Sequence[Link]) -> None:
+    """Raise if the model folds again and again. Cutting it would leave pieces that are each of
+    several places, and agree with every link within them."""
+    steps = [link for link in links if link.is_step and link.layout > CHANCE_LAYOUT]
+    folds = sum(_missed_by(scene, link) > FOLD_PIXELS for link in steps)
+    if folds > max(FEW_FOLDS, FOLD_SHARE * len(steps)):
+        raise VlocError(
+            f"the solved poses fold back on themselves at {folds} of {len(steps)} steps. Likely "
+            "cause: the place repeats, like shelves or bays that are all alike; map it with poses "
+            "from odometry, or put something distinctive in view"
+        )
+
+
+def _missed_by(scene: Scene, link: Link) -> float:
+    """In pixels."""
+    degrees = disagreement(scene, link.pair, scene.given.between(*link.couple))
+    return float(np.radians(degrees) / np.median(scene.pixel_sizes[link.pair.matches]))
 
 
 def _unfolded(links: Sequence[Link], fits: Sequence[bool], count: int) -> np.ndarray:

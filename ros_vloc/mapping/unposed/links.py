@@ -15,7 +15,7 @@ from ros_vloc.features.nearest import mutual_nearest
 from ros_vloc.geometry.pnp import usac
 from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential
 from ros_vloc.mapping.matching import MIN_PAIR_MATCHES, Pair
-from ros_vloc.mapping.pairs import Couple
+from ros_vloc.mapping.pairs import Couple, consecutive
 from ros_vloc.mapping.scene import Scene
 from ros_vloc.parallel import in_parallel
 from ros_vloc.progress import Progress
@@ -63,15 +63,15 @@ class Linker:
     def __init__(self, scene: Scene, method: Method, calibrated: bool, progress: Progress) -> None:
         self._scene, self._method, self._calibrated = scene, method, calibrated
         self._progress = progress
-        self._steps = {
-            (int(a), int(b)) for run in scene.runs for a, b in zip(run, run[1:], strict=False)
-        }
+        self._steps = consecutive(scene, 1)
+        #: These are kept whatever their layout, as they close the triangles that carry the scale.
+        self._close = consecutive(scene)
         couples = sorted(_candidates(scene, method))
         found = in_parallel(self._by_nearest, progress(couples, "matching"))
         self._layouts: dict[Couple, float] = {}
         self._pairs: dict[Couple, Pair | None] = {}
         for couple, (layout, pair) in zip(couples, found, strict=True):
-            if layout > CHANCE_LAYOUT or couple in self._steps:
+            if layout > CHANCE_LAYOUT or couple in self._close:
                 self._layouts[couple], self._pairs[couple] = layout, pair
         self._learned: set[Couple] = set()
 
@@ -115,19 +115,14 @@ class Linker:
         similarities = one.descriptors @ other.descriptors.T
         rows, columns = mutual_nearest(similarities[:STRONGEST, :STRONGEST], 0.01, 1).T
         layout = agreement(positions_in(one)[rows], positions_in(other)[columns])[0]
-        if layout <= CHANCE_LAYOUT and couple not in self._steps:
+        if layout <= CHANCE_LAYOUT and couple not in self._close:
             return layout, None
         matches = mutual_nearest(similarities, self._method.kind.least_similarity, ratio=0.9)
         return layout, _verified(self._scene, couple, matches, self._calibrated)
 
 
 def _candidates(scene: Scene, method: Method) -> set[Couple]:
-    couples = {
-        (int(first), int(second))
-        for run in scene.runs
-        for apart in range(1, PREDECESSORS + 1)
-        for first, second in zip(run, run[apart:], strict=False)
-    }
+    couples = consecutive(scene, PREDECESSORS)
     signatures, arrays = index_images(lambda index: scene.keyframes[index].features, len(scene))
     index = SignatureIndex.of(arrays, signatures, method.kind.descriptor_length)
     for own, signature in enumerate(signatures):

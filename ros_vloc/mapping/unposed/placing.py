@@ -15,7 +15,7 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping.extension import Extension, FetchedKeyframes, temporary_map
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Keyframes, Scene
-from ros_vloc.mapping.unposed.folds import sound_sets
+from ros_vloc.mapping.unposed.folds import check_unfolded, sound_sets
 from ros_vloc.mapping.unposed.links import Link, Linker
 from ros_vloc.mapping.unposed.solver import MIN_PART, Lenses, Part, solve
 from ros_vloc.progress import Progress
@@ -56,6 +56,7 @@ def place(
     core = core.moved(Pose(), NOMINAL_DEPTH / core.typical_depth)
     if len(core) < len(scene):
         core = _joined(scene, core, method, progress)
+        check_unfolded(*_as_posed(scene, core, linker.links()))
     unjoined = ([index for index in part.poses if index not in core.poses] for part in others)
     return Placed(core, [numbers for numbers in unjoined if len(numbers) >= MIN_PART])
 
@@ -74,13 +75,15 @@ def posed(keyframes: Keyframes, part: Part, with_depth: bool = False) -> Fetched
 
 
 def sound_parts(scene: Scene, part: Part, links: Sequence[Link]) -> list[Part]:
-    numbers = sorted(part.poses)
-    rows, own = (
-        {index: row for row, index in enumerate(numbers)},
-        Scene(posed(scene.keyframes, part)),
-    )
-    within = [link.among(rows, scene, own) for link in links if rows.keys() >= {*link.couple}]
-    return [part.only([numbers[row] for row in each]) for each in sound_sets(own, within)]
+    numbers, sets = sorted(part.poses), sound_sets(*_as_posed(scene, part, links))
+    return [part.only([numbers[row] for row in each]) for each in sets]
+
+
+def _as_posed(scene: Scene, part: Part, links: Sequence[Link]) -> tuple[Scene, list[Link]]:
+    """The part as a scene of its own, and the links within it."""
+    rows = {index: row for row, index in enumerate(sorted(part.poses))}
+    own = Scene(posed(scene.keyframes, part))
+    return own, [link.among(rows, scene, own) for link in links if rows.keys() >= {*link.couple}]
 
 
 def _solved(scene: Scene, linker: Linker, lenses: Lenses, progress: Progress) -> list[Part]:
@@ -89,6 +92,8 @@ def _solved(scene: Scene, linker: Linker, lenses: Lenses, progress: Progress) ->
     for _ in progress(range(MOST_ROUNDS), "solving"):
         links = linker.links()
         models = solve(scene, [link.pair for link in links], lenses)
+        if models:
+            check_unfolded(*_as_posed(scene, models[0], links))
         parts = [part for model in models for part in sound_parts(scene, model, links)]
         parts.sort(key=len, reverse=True)
         if not parts or (best and len(parts[0]) <= len(best[0])):

@@ -38,7 +38,7 @@ class TagFinder:
         numbers = np.ravel(found).tolist() if len(corners) else []
         counts = Counter(numbers)
         return {
-            number: (each.reshape(4, 2) + 0.5) / image.shape[::-1]
+            int(number): (each.reshape(4, 2) + 0.5) / image.shape[::-1]
             for number, each in zip(numbers, corners, strict=True)
             if counts[number] == 1
         }
