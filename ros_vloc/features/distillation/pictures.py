@@ -65,7 +65,7 @@ def _clouds(side: int, rng: Rng) -> np.ndarray:
     while size < side:
         size, weight = min(2 * size, side), weight * fading
         noise = cv2.resize(noise, (size, size), interpolation=cv2.INTER_CUBIC)
-        noise += weight * rng.standard_normal((size, size), np.float32)
+        noise = noise + weight * rng.standard_normal((size, size), np.float32)
     return np.asarray(50 * noise / noise.std())
 
 
