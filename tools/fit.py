@@ -39,7 +39,13 @@ ODDS = {
     "moved_by_cover": (5.0, 1.0),
     "moved_by_misses": (0.5, 0.25),
 }
-SPREADS = {"independent": 2.0, "shared": 1.0, "turn": 2.0, "off_path": 2.0, "bent_off_path": 200.0}
+SPREADS = {
+    "independent": 2.0,
+    "shared": 1.0,
+    "common": 2.0,
+    "off_path": 2.0,
+    "bent_off_path": 200.0,
+}
 #: A wrong fix costs as much as this many right ones refused, and is kept these log odds from passing.
 WRONG_COST, MARGIN = 10.0, 1.0
 

@@ -16,30 +16,33 @@ from ros_vloc.store.uncertainty import keyframe_covariance
 #: As shares of the distance to the scene: a smaller sigma than the first is always precise, and a
 #: larger one than the second never is. Between them, a wrong pose must be so many sigmas away.
 PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.05, 2.5
-#: A larger disagreement than this is the given poses' own noise, which bends no landmark.
-ROUGH_DEGREES = 0.1
-_TURN = np.diag([0.0, 0, 0, 1, 1, 1])
+#: A map's disagreement with its poses beyond the first is their own noise, and beyond the second
+#: it was not seen to bend the landmarks further.
+ROUGH_DEGREES, BENDING_DEGREES = 0.25, 0.1
 
 
 def sources_of_error(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     """The covariance that each source gives, at a weight of 1, in the order of `weights`.
 
     How far the map's images disagreed with its given poses measures the faults of its lens, shutter
-    and clock. They turn every fix, and bend the landmarks in ways that only a new viewpoint shows.
+    and clock. They move every fix, and bend the landmarks in ways that only a new viewpoint shows.
     """
     independent, shared = hypothesis.covariances()
     offsets = map_.positions[hypothesis.keyframes[:6]] - hypothesis.pose.translation
     parallax = np.linalg.norm(offsets, axis=1).min() / hypothesis.scene_distance
-    degrees, off_path = map_.quality.degrees_sigma, independent * parallax**2
-    turn = _TURN * math.radians(degrees) ** 2
+    degrees, off_path = min(map_.quality.degrees_sigma, ROUGH_DEGREES), independent * parallax**2
+    shift = min(
+        map_.quality.position_sigma, math.radians(ROUGH_DEGREES) * hypothesis.scene_distance
+    )
+    common = np.diag(np.repeat([shift, math.radians(degrees)], 3) ** 2)
     return np.array(
-        [independent, shared, turn, off_path, off_path * min(degrees, ROUGH_DEGREES) ** 2]
+        [independent, shared, common, off_path, off_path * min(degrees, BENDING_DEGREES) ** 2]
     )
 
 
 def weights(fitted: Fitted = FITTED) -> np.ndarray:
     return np.square(
-        [fitted.independent, fitted.shared, fitted.turn, fitted.off_path, fitted.bent_off_path]
+        [fitted.independent, fitted.shared, fitted.common, fitted.off_path, fitted.bent_off_path]
     )
 
 

@@ -26,8 +26,8 @@ class Fitted:
     #: Factors on the sigmas that the matches give: by their noise, and by errors that neighbours share.
     independent: float = 2.4
     shared: float = 1.0
-    #: The sigma of a turn that all matches share, over the map's own disagreement with its poses.
-    turn: float = 2.0
+    #: The sigma of an error that all matches share, over the map's own disagreement with its poses.
+    common: float = 2.0
     #: A further factor on the noise's sigmas for each radian of parallax with the mapped views,
     off_path: float = 1.5
     #: and the same for each degree of the map's disagreement.
