@@ -18,6 +18,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
+def _folder() -> str:
+    return str(cache_folder() / "kernels")
+
+
 class _SealedFiles(IndexDataCacheFile):
     """Numba would run damaged machine code. Here it is refused, and compiled again."""
 
@@ -33,9 +37,7 @@ class _Cache(FunctionCache):
         super().__init__(function)
         # By the source's text and not its path or time, so that reinstalling compiles nothing again.
         digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()[:16]
-        self._cache_file = _SealedFiles(
-            numba.config.CACHE_DIR, f"{self._impl.filename_base}-{digest}", digest
-        )
+        self._cache_file = _SealedFiles(_folder(), f"{self._impl.filename_base}-{digest}", digest)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -47,7 +49,7 @@ class _Cache(FunctionCache):
 
 def compiled(function: Function) -> Function:
     """It may call compiled functions of its own file only: the cache watches no other for changes."""
-    numba.config.CACHE_DIR = str(cache_folder() / "kernels")
+    numba.config.CACHE_DIR = _folder()  # type: ignore[attr-defined]
     kernel = numba.njit(function, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
     kernel._cache = _Cache(function)
     return kernel  # type: ignore[return-value]

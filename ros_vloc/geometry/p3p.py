@@ -180,7 +180,7 @@ def consensus(
             for voter in range(count):
                 votes += _closeness(table, pose, voter)
             if votes > weight:
-                weight = votes
+                weight = float(votes)
                 for i in range(3):
                     for j in range(4):
                         best[i, j] = poses[index, i, j]

@@ -32,6 +32,7 @@ CLUTTER_AREA = 1.0
 #: Beyond about these nats, a cell's further matches add only their logarithm.
 CELL_NATS = 20.0
 MOST_HYPOTHESES = 4
+SAME_SHARE = 0.7
 #: In pixels. Only the very picture that was mapped fits better, and shares the map's errors.
 LEAST_NOISE = 0.15
 #: A pose with under this share of the leader's inliers is not looked for: it could not compete.
@@ -81,6 +82,11 @@ class Hypothesis:
         return np.asarray((self.nats > 0) & (self.errors < INLIER_SIGMAS))
 
     @cached_property
+    def is_explained(self) -> np.ndarray:
+        """Inliers and near misses. The sharper the fit, the nearer a miss must be."""
+        return np.asarray(self.errors < EXPLAINED_SIGMAS * min(max(self.noise, 0.4), 1))
+
+    @cached_property
     def inliers(self) -> Matches:
         return self.matches[self.is_inlier]
 
@@ -126,7 +132,7 @@ class Hypothesis:
     def is_same_answer(self, other: Hypothesis) -> bool:
         """Whether most of what the weaker explains, the stronger does too."""
         weak, strong = sorted((self, other), key=lambda hypothesis: hypothesis.score)
-        return bool(_median(strong.errors[weak.is_inlier]) < EXPLAINED_SIGMAS)
+        return bool(strong.is_explained[weak.is_inlier].mean() > SAME_SHARE)
 
 
 def capped(cells: np.ndarray, nats: np.ndarray) -> float:
@@ -145,10 +151,10 @@ def propose(
     unexplained = np.ones(len(matches), bool)
 
     def admit(pose: Pose | None) -> bool:
-        new = pose and Hypothesis(pose, matches).refined()
+        new = Hypothesis(pose, matches).refined() if pose else None
         if new is None:
             return False
-        unexplained[new.errors < EXPLAINED_SIGMAS] = False
+        unexplained[new.is_explained] = False
         same = [old for old in found if new.is_same_answer(old)]
         if all(new.score > old.score for old in same):
             found[:] = [old for old in found if old not in same] + [new]

@@ -53,7 +53,7 @@ def with_shutter(start: Hypothesis) -> Hypothesis:
         )
 
     sigma = noise()
-    free = (_FIXED,) * 3 + (SHUTTER / sigma,) * 3
+    free: tuple[float, ...] = (_FIXED,) * 3 + (SHUTTER / sigma,) * 3
     pose, lens = reprojection.fit(
         pose, lens, free, [3 * ROBUST_SCALE * sigma] + [ROBUST_SCALE * sigma] * 3
     )

@@ -166,7 +166,7 @@ def planar_flip(leader: Hypothesis, twin: Hypothesis, favour: float = 0.0) -> Al
 
 def other_lens(leader: Hypothesis, rival: Hypothesis, map_lens: bool) -> Alternative:
     """Where the matches cannot tell what the lens is, the rival's wide covariance does the harm."""
-    risk = harm(leader, rival, sum(rival.covariances()))
+    risk = harm(leader, rival, np.add(*rival.covariances()))
     if (
         not map_lens and np.abs(rival.lens[:3]).max() > GROSS_LENS
     ):  # then the fit may not have found its true error

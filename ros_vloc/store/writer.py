@@ -10,7 +10,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -275,7 +275,10 @@ def _create_tables(connection: sqlite3.Connection, header: Header) -> None:
     database = sqlite_utils.Database(connection, execute_plugins=False)
     for name, columns in schema.TABLES.items():
         database.create_table(name, dict(columns), pk=next(iter(columns)), not_null=set(columns))
-    connection.execute("INSERT INTO meta VALUES ('header', ?)", (json.dumps(asdict(header)),))
+    # Keys at their defaults are left out, so that every reader of format 1 opens an ordinary map.
+    defaults = {each.name: each.default for each in fields(header)}
+    keys = {key: value for key, value in asdict(header).items() if value not in (defaults[key], [])}
+    connection.execute("INSERT INTO meta VALUES ('header', ?)", (json.dumps(keys),))
 
 
 def _insert_keyframes(database: sqlite3.Connection, keyframes: Iterable[Keyframe]) -> int:
