@@ -11,7 +11,7 @@ import pytest
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import load_method
 from ros_vloc.geometry.frame import SECOND
-from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.scene import Scene
 from ros_vloc.mapping.unposed import gauge, placing
@@ -90,8 +90,15 @@ def test_a_phone_video_becomes_a_map_that_places_a_photo(walk, tagged_room, tmp_
     metres, degrees = Pose(found.rotation, scale * found.translation).distance_to(truth)
     assert metres < 0.1 and degrees < 1.5 and "not in metres" in printed
 
+    # Before a flat wall, a longer lens would look just like a nearer camera.
+    squarely = Pose(BODY_FROM_OPTICAL.rotation, np.array([2.4, -0.9, 1.3]))
+    write_photo(photo, tagged_room.render(other, squarely)[0])
+    assert "could not be estimated" in vloc("localize", site, photo, status=1)
+
     further = scenes.film(tagged_room, map(sidestep, (0.8, 1.0, 1.2)), 1, CAMERA)
     again = write_video(tmp_path / "again.mp4", [frame.image for frame in further])
+    vloc("evaluate", site, again, "-o", tmp_path / "report", "--mode", "cold")
+    assert len((tmp_path / "report" / "poses-cold.txt").read_text().splitlines()) == 1 + 3
     assert "3 keyframes are new" in vloc("extend", site, again)
     assert json.loads(vloc("info", site, "--json"))["scaled"] is False
 

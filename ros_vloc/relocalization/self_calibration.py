@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ros_vloc.features.types import Features
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pnp import ROBUST_SCALE, Reprojection
@@ -21,7 +22,7 @@ FREEDOM = (0.5, 0.02, 0.02)
 #: The fit is repeated, from new matches, until it changes the focal length by less than this share.
 SETTLED, ROUNDS = 0.02, 4
 #: Before a flat wall a longer lens looks like a nearer camera, and the focal length's sigma is more.
-MAX_SIGMA = 0.01
+MAX_SIGMA = 0.02
 
 
 def fitted_camera(relocalizer: Relocalizer, frame: Frame) -> Camera | None:
@@ -30,12 +31,22 @@ def fitted_camera(relocalizer: Relocalizer, frame: Frame) -> Camera | None:
     starts = [_with_focal(guess, factor) for factor in STARTS]
     if math.isclose(guess.width / guess.height, mapped.width / mapped.height, rel_tol=0.02):
         starts.insert(0, mapped.resized(*guess.size))  # often the same camera, distortion and all
-    return next(filter(None, (_settled(relocalizer, frame, start) for start in starts)), None)
+    # Extracted once, since each focal length would ask for a scale, and so an engine, of its own.
+    passes = relocalizer.passes
+    features = passes.extract(frame, passes.scales(starts[0])[1], 0, False).features
+    for start in starts:
+        if settled := _settled(relocalizer, features, start.resized(*features.size)):
+            camera, sigma = settled
+            return camera.resized(*guess.size) if sigma < MAX_SIGMA else None
+    return None
 
 
-def _settled(relocalizer: Relocalizer, frame: Frame, camera: Camera) -> Camera | None:
+def _settled(
+    relocalizer: Relocalizer, features: Features, camera: Camera
+) -> tuple[Camera, float] | None:
+    """With its focal length's sigma, as a share."""
     for _ in range(ROUNDS):
-        result = relocalizer.locate(replace(frame, camera=camera))
+        result = relocalizer.of_features(features, camera)
         if not result.evidence.hypotheses:
             return None
         leader = result.evidence.hypotheses[0]
@@ -47,7 +58,7 @@ def _settled(relocalizer: Relocalizer, frame: Frame, camera: Camera) -> Camera |
         shifted = replace(camera, cx=camera.cx + right * camera.fx, cy=camera.cy + down * camera.fy)
         camera = _with_focal(shifted, 1 + longer)
         if abs(longer) < SETTLED and isinstance(result, Fix):
-            return camera if _focal_sigma(fit) < MAX_SIGMA else None
+            return camera, _focal_sigma(fit)
     return None
 
 
