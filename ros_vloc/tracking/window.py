@@ -25,6 +25,9 @@ from ros_vloc.tracking.rig import Part, Place
 PARTS, PLACES, LOOKED_AT = 8, 6, 2
 #: A pose adds no place if one already explains this share of its inliers.
 SAME_SHARE = 0.5
+#: A factor on the rig's sigmas. What makes frames weak, such as blur, biases them too, and they have
+#: too few inliers to measure that. Errors on a blurred ground robot's frames were about this much larger.
+SHARED_ERRORS = 2.0
 #: Frames are tied for this long by odometry, and for this long with none.
 SPAN, INSTANT = 30 * SECOND, SECOND // 20
 #: These speak against a pose, and more frames of the same would not answer them.
@@ -152,7 +155,7 @@ class Window:
         if scoring.judge(alternatives).reason:
             return None
         map_ = self._relocalizer.searcher.map_
-        local = leader.newest.covariance + covariance.of_landmarks(map_, own)
+        local = SHARED_ERRORS**2 * leader.newest.covariance + covariance.of_landmarks(map_, own)
         evidence = evidence_of(own, max(frame.camera.size), refusal.evidence)
         fix = fix_of(map_, own, local, "window", evidence, self._relocalizer.max_sigma)
         return replace(fix, unaided=False) if isinstance(fix, Fix) else None
