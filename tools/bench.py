@@ -344,8 +344,8 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--plot", type=Path, help="save a chart of the cold queries here")
     options = parser.parse_args()
-    isolate()
     os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
+    isolate()
     print(
         re.search(r"(?:model name|Hardware|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text())[
             1

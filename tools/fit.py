@@ -21,7 +21,7 @@ from ros_vloc.relocalization import covariance, fitted
 from ros_vloc.relocalization.decision import Decision
 from ros_vloc.relocalization.fitted import Fitted
 from ros_vloc.relocalization.result import Fix
-from ros_vloc.relocalization.scoring import RISK, Alternative, judge
+from ros_vloc.relocalization.scoring import CHI2_95, RISK, Alternative, judge
 from tools.cases import is_wrong_for
 from tools.corpus import Maps, Trial, all_trials
 
@@ -61,10 +61,12 @@ class Sample:
     right: list[Sequence[Alternative]]
     #: For a right fix of a clean frame: its error, each source's covariance, and the keyframes'.
     precision: tuple[np.ndarray, np.ndarray, np.ndarray] | None
+    rendered: bool
 
 
 def samples_of(trial: Trial, localizer: Localizer) -> Iterator[Sample]:
     decisions: list[Decision] = []
+    name = f"{localizer.map.kind.name} {trial.recording}"
     localizer.relocalizer.witness = decisions.append
     for frame in trial.frames_in(localizer.map):
         decisions.clear()
@@ -88,7 +90,7 @@ def samples_of(trial: Trial, localizer: Localizer) -> Iterator[Sample]:
             )
         # In a misleading trial the leader may be right by luck, which is nothing to aim for.
         earned = trial.part in ("clean", "rendered") or trial.needed > 0
-        yield Sample(trial.place, trial.recording, wrong, right * earned, precision)
+        yield Sample(trial.place, name, wrong, right * earned, precision, trial.part == "rendered")
 
 
 def _excess(alternatives: Sequence[Alternative], numbers: Fitted) -> float:
@@ -129,13 +131,15 @@ def fit_odds(samples: Sequence[Sample], start: Fitted) -> Fitted:
 
 
 def fit_spreads(samples: Sequence[Sample], start: Fitted) -> Fitted:
-    """By the errors' likelihood, with each recording counting alike."""
+    """By the errors' likelihood, with each recording counting alike and needing its share of truths held."""
     known = [each for each in samples if each.precision]
     errors, sources, keyframes = map(
         np.array, zip(*(each.precision for each in known), strict=True)
     )
     counts = Counter(each.recording for each in known)
     shares = np.array([1 / counts[each.recording] for each in known])
+    members = [np.array([each.recording == name for each in known]) for name in counts]
+    rendered = [known[rows.argmax()].rendered for rows in members]
 
     def numbers(logs: np.ndarray) -> Fitted:
         return replace(
@@ -146,8 +150,17 @@ def fit_spreads(samples: Sequence[Sample], start: Fitted) -> Fitted:
         whole = np.tensordot(sources, covariance.weights(numbers(logs)), (1, 0)) + keyframes
         surprises = np.einsum("ni,ni->n", errors, np.linalg.solve(whole, errors[..., None])[..., 0])
         # Student's t, so that a few wild truths do not widen every fix.
+        unlikely = shares @ (np.linalg.slogdet(whole)[1] + 106 * np.log1p(surprises / 100))
+        # Real truths err too, so the region is as wide as exact ones allow, and holds at least 88%.
+        over = np.log(
+            [
+                np.quantile(surprises[rows], 0.985 if exact else 0.88) / CHI2_95
+                for rows, exact in zip(members, rendered, strict=True)
+            ]
+        )
         return (
-            shares @ (np.linalg.slogdet(whole)[1] + 106 * np.log1p(surprises / 100))
+            unlikely
+            + 30 * np.sum(np.where(rendered, over, np.maximum(over, 0)) ** 2)
             + logs @ logs / 100
         )
 

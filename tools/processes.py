@@ -20,6 +20,8 @@ PROGRAMS = Path(sys.executable).parent
 def _claim_domain() -> tuple[int, socket.socket]:
     """A domain that no other test or benchmark here holds, and the claim, which ends with the process."""
     claim = socket.socket(socket.AF_UNIX)
+    # Or results would depend on when a background build of the quick extractor ends.
+    os.environ.setdefault("VLOC_QUICK", "off")
     # Domains above 101 collide with the system's ephemeral ports, and robots mostly use low ones.
     for offset in range(39):
         domain = 60 + (os.getpid() + offset) % 39

@@ -158,8 +158,8 @@ def main() -> int:
     parser.add_argument("--size", type=float, default=1, help="scales each trial's frames")
     parser.add_argument("--seed", type=int, default=1, help="`make fit` uses 0")
     options, table = parser.parse_args(), Table()
-    isolate()
     os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
+    isolate()
     with tempfile.TemporaryDirectory() as name:
         for features in options.features if {*options.only} & {*PARTS[:5]} else ():
             print(f"\n## {features}")

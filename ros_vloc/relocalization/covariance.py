@@ -28,8 +28,7 @@ def sources_of_error(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     and clock. They move every fix, and bend the landmarks in ways that only a new viewpoint shows.
     """
     independent, shared = hypothesis.covariances()
-    offsets = map_.positions[hypothesis.keyframes[:6]] - hypothesis.pose.translation
-    parallax = np.linalg.norm(offsets, axis=1).min() / hypothesis.scene_distance
+    parallax = hypothesis.parallax(map_.positions)
     degrees, off_path = min(map_.quality.degrees_sigma, ROUGH_DEGREES), independent * parallax**2
     shift = min(
         map_.quality.position_sigma, math.radians(ROUGH_DEGREES) * hypothesis.scene_distance
@@ -66,10 +65,14 @@ def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     return np.asarray(sum(each) / len(each))
 
 
-def is_precise(local: np.ndarray, scene_distance: float, max_sigma: float) -> bool:
+def is_precise(
+    local: np.ndarray, scene_distance: float, max_sigma: float, noise: float = 1
+) -> bool:
     """A user's `max_sigma` in metres, unless it is 0, takes the place of these limits on position."""
     metres, degrees = largest_sigmas(local)
     wrong_metres, wrong_degrees = wrong_beyond(scene_distance)
-    share = np.clip(wrong_metres / SIGMAS_TO_WRONG / scene_distance, PRECISE_SHARE, IMPRECISE_SHARE)
+    # Matches that are noisier than a pixel are blurred, and blur shifts them alike.
+    least = PRECISE_SHARE / max(noise, 1)
+    share = np.clip(wrong_metres / SIGMAS_TO_WRONG / scene_distance, least, IMPRECISE_SHARE)
     limit = max_sigma or float(share) * scene_distance
     return metres <= limit and degrees <= wrong_degrees / SIGMAS_TO_WRONG

@@ -40,7 +40,9 @@ class Decision:
     def is_precise(self, max_sigma: float = 0) -> bool:
         if self.refined is None or self.covariance is None:
             return False
-        return covariance.is_precise(self.covariance, self.refined.scene_distance, max_sigma)
+        return covariance.is_precise(
+            self.covariance, self.refined.scene_distance, max_sigma, self.refined.noise
+        )
 
 
 def decide(
@@ -67,6 +69,7 @@ def decide(
     rivals = [each for each in search.hypotheses if each is not leader]
     refined = polished(leader, guided[leader].matches, search.keyframes_for(leader))
 
+    misses = scoring.unexcused(guided[leader], refined.parallax(search.map_.positions))
     alternatives = [scoring.unknown_place(leader, favour(leader))]
     alternatives += [
         scoring.other_place(leader, rival, favours[rival] - favours[leader]) for rival in rivals
@@ -77,7 +80,7 @@ def decide(
             refined,
             search.view.query.positions,
             rivals,
-            scoring.shortfalls(guided[leader]).sum(),
+            misses,
             favour(leader),
         )
     )

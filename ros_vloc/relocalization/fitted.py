@@ -8,30 +8,30 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Fitted:
     #: Log odds for each factor of e between two hypotheses' evidence.
-    sharpness: float = 6.0
+    sharpness: float = 6.61
     #: Nats added to both sides, so that next to no evidence gives even odds.
-    inertia: float = 25.0
+    inertia: float = 19.2
     #: A match that was chosen by its context, as a share of one whose descriptor was clearly the nearest.
-    context_trust: float = 0.6
+    context_trust: float = 0.672
     #: The log odds of each alternative before the matches are weighed.
-    unknown_place: float = -0.5
-    mirrored: float = -5.0
-    new_lens_wrong: float = -5.0
-    map_lens_wrong: float = -9.0
-    moved: float = -14.5
+    unknown_place: float = 3.96
+    mirrored: float = -4.8
+    new_lens_wrong: float = -6.34
+    map_lens_wrong: float = -11.0
+    moved: float = -16.2
     #: The log odds of a moved object fall by this for each factor of e in the share of the view that it covers.
-    moved_by_cover: float = 5.0
+    moved_by_cover: float = 5.66
     #: They rise by this for the square root of the nats of the landmarks that are missed round it.
-    moved_by_misses: float = 0.5
+    moved_by_misses: float = 0.738
     #: Factors on the sigmas that the matches give: by their noise, and by errors that neighbours share.
-    independent: float = 2.4
-    shared: float = 1.0
+    independent: float = 1.75
+    shared: float = 0.71
     #: The sigma of an error that all matches share, over the map's own disagreement with its poses.
-    common: float = 2.0
+    common: float = 2.86
     #: A further factor on the noise's sigmas for each radian of parallax with the mapped views,
-    off_path: float = 1.5
+    off_path: float = 0.914
     #: and the same for each degree of the map's disagreement.
-    bent_off_path: float = 250.0
+    bent_off_path: float = 495.0
 
 
 FITTED = Fitted()

@@ -33,6 +33,7 @@ ANOTHER_PLACE = 0.15
 GROSS_LENS, GROSS_LENS_HARM = 0.06, 0.1
 #: A cell of a true pose fails to match this often, and a false one matches at this share of the rate.
 UNMATCHABLE, LUCK = 0.02, 0.1
+EXCUSING_PARALLAX = 0.1
 
 #: Capped nats: of the nearest-neighbour matches alone, and of all.
 Support = tuple[float, float]
@@ -220,6 +221,11 @@ def shortfalls(own: Guided, most: np.ndarray | float = math.inf) -> np.ndarray:
     rate = own.found.sum() / max(own.expected[own.found > 0].sum(), 1)
     due = np.minimum(rate * own.expected, most)
     return np.asarray(np.maximum((1 - LUCK) * due + own.found * math.log(LUCK), 0))
+
+
+def unexcused(own: Guided, parallax: float) -> float:
+    """All the cells' shortfalls, as far as a new viewpoint would not hide and distort those landmarks."""
+    return float(shortfalls(own).sum() / (1 + (parallax / EXCUSING_PARALLAX) ** 2))
 
 
 def missed(own: Guided, other: Guided) -> float:
