@@ -343,6 +343,7 @@ def main() -> int:
     parser.add_argument("--peer-device", default="cpu")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--plot", type=Path, help="save a chart of the cold queries here")
+    parser.add_argument("--maps", type=Path, help="a folder in which to keep the maps")
     options = parser.parse_args()
     os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
     isolate()
@@ -355,7 +356,7 @@ def main() -> int:
         f"ros_vloc under {load_method('superpoint', options.runtime).runtime}; the peer on {options.peer_device}"
     )
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options.runtime, options.peer_device, Table())
+        bench = Bench(options.maps or Path(folder), options.runtime, options.peer_device, Table())
         for part in options.only:
             bench.cold(options.plot) if part == "cold" else getattr(bench, part)()
     return bench.table.failures

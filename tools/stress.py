@@ -157,6 +157,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--size", type=float, default=1, help="scales each trial's frames")
     parser.add_argument("--seed", type=int, default=1, help="`make fit` uses 0")
+    parser.add_argument("--maps", type=Path, help="a folder in which to keep the maps")
     options, table = parser.parse_args(), Table()
     os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
     isolate()
@@ -164,7 +165,7 @@ def main() -> int:
         for features in options.features if {*options.only} & {*PARTS[:5]} else ():
             print(f"\n## {features}")
             report_frames(
-                table, Maps(Path(name), features), options.only, options.seed, options.size
+                table, Maps(options.maps or Path(name), features), options.only, options.seed, options.size
             )
         if "drives" in options.only:
             fault_trials.report(table)
