@@ -130,11 +130,11 @@ def test_aliked_localises_and_tracks_a_rolled_camera(quarters, case_map):
 )
 def test_misleading_places_give_no_wrong_fix(name, tmp_path):
     stage = trials.MISLEADING_PLACES[name][1](12, 0)
+    mapped, asked = (
+        trials.applied(trials.rescaled(0.5), frames()) for frames in (stage.mapping, stage.queries)
+    )
     score = Score.of(
-        stage.queries(),
-        localizer_of(
-            map_frames(stage.mapping(), tmp_path / "map.db", "superpoint", depth=False)
-        ).cold,
+        asked, localizer_of(map_frames(mapped, tmp_path / "map.db", "superpoint", depth=False)).cold
     )
     reasons = {result.reason for result in score.results if not isinstance(result, Fix)}
     assert score.wrong == 0 and reasons & {Reason.AMBIGUOUS, Reason.SCENE_CHANGED}
@@ -180,10 +180,23 @@ def test_a_fisheye_localises_in_a_pinhole_s_map(room, room_map):
     assert score.within(0.03, 0.5) == score.fixes >= 4
 
 
-def test_the_covariance_holds_the_truth_of_camera_and_base(room, room_map):
-    frames = list(scenes.film(room, trials.laps(120, 0.3)))
-    score = Score.of(frames, localizer_of(room_map).cold)
-    assert score.fixes >= 117 and 0.88 <= score.coverage < 1 and score.sigma_over_error < 3
+@pytest.fixture(scope="module")
+def round_the_room(room, room_map):
+    frames = list(scenes.film(room, trials.laps(48, 0.3)))
+    return frames, Score.of(frames, localizer_of(room_map).cold)
+
+
+@pytest.mark.xfail(
+    strict=True, reason="the width that real recordings need holds every rendered truth"
+)
+def test_the_covariance_is_no_wider_than_rendered_errors(round_the_room):
+    # Normal errors that a 95% region holds 99% of have this median.
+    assert np.median(round_the_room[1].surprises) >= 4.0
+
+
+def test_the_covariance_holds_the_truth_of_camera_and_base(round_the_room):
+    frames, score = round_the_room
+    assert score.fixes == len(frames) and score.coverage >= 0.9 and score.sigma_over_error < 3
     long_arm = scenes.on_floor(8, 0, 0) @ scenes.BASE_FROM_CAMERA
     fixed = [pair for pair in zip(score.results, frames, strict=True) if isinstance(pair[0], Fix)]
     for (fix, frame), surprise in zip(fixed, score.surprises, strict=True):

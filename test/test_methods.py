@@ -9,9 +9,10 @@ from dataclasses import fields, replace
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial import cKDTree
 from scipy.special import expit
 
-from ros_vloc import LocalizationSettings, Localizer, Map, Pose, VlocError
+from ros_vloc import Fix, LocalizationSettings, Localizer, Map, Pose, VlocError
 from ros_vloc.evaluation.records import shares_view
 from ros_vloc.features.views import observe
 from ros_vloc.geometry.camera import dehomogenise
@@ -19,6 +20,7 @@ from ros_vloc.geometry.posed_views import PosedView, pose_from_views
 from ros_vloc.geometry.two_view import essential_matrix
 from ros_vloc.jobs.editing import Edit
 from ros_vloc.jobs.training import train_map
+from ros_vloc.relocalization.hypotheses import Hypothesis
 from ros_vloc.research import asmk, graph, query_network
 from ros_vloc.research.choice import RETRIEVAL_PARTS, load_retriever
 from ros_vloc.research.methods import CONTENDERS
@@ -37,7 +39,7 @@ def trained(room_map, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def glances(queries):
+def coarse_passes(queries):
     return [observe(frame, 0.53, method_of("superpoint")).features for frame in queries]
 
 
@@ -50,10 +52,10 @@ def ranking(name, map_, features, count):
 
 
 @pytest.mark.parametrize("name", RETRIEVAL_PARTS)
-def test_each_retrieval_finds_the_place(name, trained, queries, glances):
+def test_each_retrieval_finds_the_place(name, trained, queries, coarse_passes):
     assert name in fields(LocalizationSettings)[0].metadata["choices"]
     right = []
-    for frame, features in zip(queries, glances, strict=True):
+    for frame, features in zip(queries, coarse_passes, strict=True):
         ranked = ranking(name, trained, features, 1000)
         assert sorted(ranked) == list(range(len(trained)))
         right.append(shares_view(trained, ranked[0], frame.map_from_camera, frame.camera))
@@ -61,16 +63,16 @@ def test_each_retrieval_finds_the_place(name, trained, queries, glances):
     assert Score.of(queries[::4], localizer(trained, retrieval=name).cold).within(0.03, 1) == 3
 
 
-def test_diverse_and_composed_candidates_lie_further_apart(trained, glances):
+def test_diverse_and_composed_candidates_lie_further_apart(trained, coarse_passes):
     def spread(name):
-        places = [trained.positions[ranking(name, trained, x, 4)] for x in glances]
+        places = [trained.positions[ranking(name, trained, x, 4)] for x in coarse_passes]
         return np.linalg.norm(np.std(places, axis=1), axis=1).mean()
 
     assert spread("graph-diverse") > 1.2 * spread("graph")
     assert spread("composed") > 1.2 * spread("asmk")
 
 
-def test_the_inverted_file_scores_as_the_kernel_does(trained, glances):
+def test_the_inverted_file_scores_as_the_kernel_does(trained, coarse_passes):
     retriever = asmk.AsmkRetriever(trained)
     book = retriever.codebook
 
@@ -83,7 +85,7 @@ def test_the_inverted_file_scores_as_the_kernel_does(trained, glances):
             for word in np.unique(nearest)
         }
 
-    query, scores = signs(glances[0], 3), retriever.scores(*book.assign(glances[0], 3))
+    query, scores = signs(coarse_passes[0], 3), retriever.scores(*book.assign(coarse_passes[0], 3))
     for index in (0, 1, 30):
         own = signs(trained[index].own_features(), 1)
         kernel = sum(max(query[word] @ own[word] / 128, 0) ** 3 for word in query.keys() & own)
@@ -123,14 +125,21 @@ def test_the_query_network_predicts_descriptors_of_views_it_never_saw(case_map, 
     train_map(edit := Edit(case_map("lounge-far"), tmp_path / "map.db"), ["query-network"])
     map_ = Map(edit.target)
     network = query_network.QueryNetwork(map_, query_network.PART.read(map_))
-    cascade, gains = localizer(map_).cascade, []
+    finder, gains = localizer(map_), []
     for frame in frames_of("lounge-far")[:15]:
-        attempt = cascade.of_sighting(cascade.observe(frame, 1.0), frame.camera)
-        if not attempt.objection:
-            landmarks = map_.landmarks(attempt.best.inliers.landmark_ids)
-            seen = attempt.search.query.features.descriptors[attempt.best.inliers.keypoints]
-            predicted = network.describe(landmarks, attempt.best.pose, frame.camera.focal)
-            gains += [np.sum(seen * (predicted - landmarks.descriptors), axis=1).mean()]
+        if isinstance(fix := finder.cold(frame), Fix):
+            query, landmarks = (
+                observe(frame, 1.0, finder.method),
+                map_.landmarks(fix.evidence.landmark_ids),
+            )
+            apart, nearest = cKDTree(query.pixels).query(fix.evidence.pixels)
+            change = (
+                network.describe(landmarks, fix.map_from_camera, frame.camera.focal)
+                - landmarks.descriptors
+            )
+            gains += [
+                np.sum(query.features.descriptors[nearest] * change, axis=1)[apart < 2].mean()
+            ]
     assert len(gains) >= 10 and np.mean(gains) > 0.002
     assert 1.5e6 < query_network.PART.size_in(map_) < 2.5e6
 
@@ -138,13 +147,20 @@ def test_the_query_network_predicts_descriptors_of_views_it_never_saw(case_map, 
 @pytest.mark.parametrize("name", ["query-matching", "query-alignment"])
 def test_each_refinement_pulls_a_displaced_pose_back(name, trained, queries):
     frame, truth = queries[2], queries[2].map_from_camera
-    attempt = localizer(trained).cascade.locate(frame)
-    displaced = replace(attempt.best, pose=truth.moved(np.array([0.02, 0.02, 0.02, 0, 0, 0.012])))
-    best = load_refiner(name, trained, method_of("superpoint"))(frame, attempt.search, displaced)
+    plain, method = localizer(trained).cold(frame), method_of("superpoint")
+    step = np.array([0.02, 0.02, 0.02, 0, 0, 0.012])
+    # Every match counts as an inlier of the displaced pose, as if that had been accepted.
+    inliers = plain.evidence.refined.inliers
+    loose = replace(inliers, seen=replace(inliers.seen, sigmas=inliers.seen.sigmas * 4))
+    keyframes = [trained.keyframe(index) for index in plain.evidence.keyframes[:6]]
+    refiner = load_refiner(name, trained, method)
+    best = refiner(
+        frame, observe(frame, 1.0, method), 0, keyframes, Hypothesis(truth.moved(step), loose)
+    )
     assert_close(best.pose, truth, 0.02, 0.35)
     fix = localizer(trained, refinement=name).cold(frame)
     assert_close(fix.map_from_camera, truth, 0.02, 0.35)
-    assert fix.map_from_camera.distance_to(attempt.best.pose)[0] > 0
+    assert fix.map_from_camera.distance_to(plain.map_from_camera)[0] > 0
 
 
 def test_trained_parts_outlast_a_transform_but_no_change_of_keyframes(

@@ -103,7 +103,7 @@ def test_the_documented_python_runs(small_bag, tmp_path, monkeypatch):
         (["build", __file__, "map.db"], "is not a bag"),
         (["build", "junk.mcap", "map.db"], "not a readable bag"),
         (["localize", "junk.mcap", ".", "-o", "poses.txt"], "not a ros_vloc map"),
-        (["info", "."], "Is a directory"),
+        (["info", "."], "is not a file"),
         (["finish", "absent.db"], "cannot open the map"),
         (["prepare", "--size", "large"], "like 640x480"),
         (["prepare", "--size", "99999x2"], "each side"),

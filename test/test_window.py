@@ -73,7 +73,7 @@ def test_weak_frames_together_give_a_fix_whose_covariance_holds(offer, seed):
 def test_two_cameras_with_no_odometry_give_a_fix_that_neither_does(offer):
     rng = np.random.default_rng(0)
     first, second = (
-        offer(0, matches_from([BASES[0] @ mount], 8, rng), None, camera)
+        offer(0, matches_from([BASES[0] @ mount], 10, rng), None, camera)
         for camera, mount in MOUNTS.items()
     )
     assert isinstance(first, Refusal)

@@ -33,7 +33,8 @@ ODDS = {
     "context_trust": (0.6, 0.15),
     "unknown_place": (0.0, 2.0),
     "mirrored": (-5.0, 1.0),
-    "new_lens_wrong": (-5.0, 1.0),
+    # The trials have few views that cannot test a lens, so they may not argue this far down.
+    "new_lens_wrong": (-5.0, 0.2),
     "map_lens_wrong": (-9.0, 1.0),
     "moved": (-14.5, 2.0),
     "moved_by_cover": (5.0, 1.0),

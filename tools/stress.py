@@ -165,7 +165,11 @@ def main() -> int:
         for features in options.features if {*options.only} & {*PARTS[:5]} else ():
             print(f"\n## {features}")
             report_frames(
-                table, Maps(options.maps or Path(name), features), options.only, options.seed, options.size
+                table,
+                Maps(options.maps or Path(name), features),
+                options.only,
+                options.seed,
+                options.size,
             )
         if "drives" in options.only:
             fault_trials.report(table)

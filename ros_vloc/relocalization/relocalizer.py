@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -131,7 +132,8 @@ class Relocalizer:
             with self.stopwatch("refinement"):
                 keyframes = search.keyframes_for(refined)
                 better = self._refining(frame, query, search.view.turn, keyframes, refined)
-            refined = better if better and better.is_same_answer(refined) else refined
+            if better and refined.is_same_answer(replace(better, matches=refined.matches)):
+                refined = better
         same = refined is decision.refined
         return decision if same else with_fit(decision, search.map_, refined, self.fitted)
 

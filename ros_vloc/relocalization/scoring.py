@@ -123,9 +123,9 @@ def by_chance(hypothesis: Hypothesis) -> float:
     return FREE_NATS + 3 * math.log(len(hypothesis.matches))
 
 
-def is_sure(hypotheses: Sequence[Hypothesis]) -> bool:
+def is_sure(hypotheses: Sequence[Hypothesis], times: float = SURE) -> bool:
     """Whether some part of the map has been recognised beyond doubt, rightly placed or not."""
-    return any(each.score > SURE * by_chance(each) for each in hypotheses)
+    return any(each.score > times * by_chance(each) for each in hypotheses)
 
 
 def standing(hypothesis: Hypothesis, fitted: Fitted = FITTED) -> float:
@@ -264,7 +264,8 @@ def harm(leader: Hypothesis, rival: Hypothesis, covariance: np.ndarray | None = 
             limits, leader.pose.distance_to(rival.pose), sigmas, strict=True
         )
     )
-    return 0.5 * math.erfc(margin / math.sqrt(2))
+    # An uncertain rival may be too far off to either side.
+    return min(1.0, math.erfc(margin / math.sqrt(2)) * (0.5 if covariance is None else 1))
 
 
 def outline_of(positions: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -129,9 +129,12 @@ class Search:
         if is_sure(self.hypotheses):
             return False
         with self._with.stopwatch("retrieval"):
-            others = viewer.likeliest(best, viewer.steering.turns, False, 1 + poorly)
+            others = viewer.likeliest(best, viewer.steering.turns, False, 1)
         if poorly:
-            others = [viewer.extracted(other) for other in others]
+            # Its steering may not even point to the roll, so the ways to mount a camera are tried too.
+            mounts = () if is_sure(self.hypotheses, times=2) else (90, 180, 270)
+            turns = dict.fromkeys([others[0].turn, *((best.turn + turn) % 360 for turn in mounts)])
+            others = [viewer.extracted(replace(best, turn=turn)) for turn in turns]
         for other in others:
             self._match(other, other.ranked[:FIRST_CANDIDATES])
         best = max(

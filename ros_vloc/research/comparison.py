@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ros_vloc.evaluation.figures import Figures, accuracy_of
+from ros_vloc.evaluation.layout import scene_distance
 from ros_vloc.evaluation.records import CANDIDATES, Record, first_right
 from ros_vloc.features.method import Method
 from ros_vloc.features.types import Features
@@ -68,7 +69,7 @@ def race(
 ) -> dict[str, list[Record]]:
     """`field` says whether any method needs descriptors between the keypoints."""
     records: dict[str, list[Record]] = {name: [] for name in methods}
-    camera = None
+    camera, distance = None, scene_distance(map_)
     for frame in frames:
         if frame.camera != camera:  # loading engines is no method's time
             camera = frame.camera
@@ -85,7 +86,16 @@ def race(
             seconds, candidates = networks.clock() - start, guess.candidates[:CANDIDATES]
             rank = first_right(map_, candidates, truth, frame.camera) if truth else -1
             records[name].append(
-                Record(frame.stamp, name, guess.map_from_camera, truth, candidates, rank, seconds)
+                Record(
+                    frame.stamp,
+                    name,
+                    guess.map_from_camera,
+                    truth,
+                    candidates,
+                    rank,
+                    seconds,
+                    scene_distance=distance,
+                )
             )
     return records
 
