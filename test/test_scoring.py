@@ -147,7 +147,7 @@ def test_a_rolling_shutter_is_fitted_only_where_there_is_one(seed):
 
 
 def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own():
-    expected, whole = np.full(36, 10.0), np.full(36, 7.0)
+    expected, whole = np.full(36, 20.0), np.full(36, 14.0)
     holed = np.where(np.arange(36) < 3, 0, whole)
     complete, partial = Guided(None, expected, whole), Guided(None, expected, holed)
     assert scoring.missed(partial, complete) > 10 and scoring.shortfalls(partial).sum() > 15
@@ -156,6 +156,12 @@ def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own()
         == scoring.missed(partial, partial)
         == pytest.approx(0, abs=1e-9)
     )
+
+
+def test_a_few_missed_landmarks_tell_no_two_places_apart():
+    expected, few = np.full(36, 10.0), np.full(36, 4.0)
+    unlucky = Guided(None, expected, np.where(np.arange(36) < 6, 0, few))
+    assert scoring.missed(unlucky, Guided(None, expected, few)) == pytest.approx(0, abs=1e-9)
 
 
 def test_precision_is_judged_by_the_scene_s_distance_unless_metres_are_asked_for():

@@ -34,6 +34,8 @@ GROSS_LENS, GROSS_LENS_HARM = 0.06, 0.1
 #: A cell of a true pose fails to match this often, and a false one matches at this share of the rate.
 UNMATCHABLE, LUCK = 0.02, 0.1
 EXCUSING_PARALLAX = 0.1
+#: Under blur, either of two identical places falls short by up to this in some cells, by luck.
+STRAY_NATS = 5.0
 
 #: Capped nats: of the nearest-neighbour matches alone, and of all.
 Support = tuple[float, float]
@@ -230,7 +232,7 @@ def unexcused(own: Guided, parallax: float) -> float:
 
 def missed(own: Guided, other: Guided) -> float:
     """Only as far as another pose finds its landmarks in those cells, which shows that they are not hidden."""
-    likelihoods = np.exp(-shortfalls(own, other.found))
+    likelihoods = np.exp(-np.maximum(shortfalls(own, other.found) - STRAY_NATS, 0))
     return float(abs(np.log(UNMATCHABLE + (1 - UNMATCHABLE) * likelihoods).sum()))
 
 

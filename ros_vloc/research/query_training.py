@@ -66,9 +66,9 @@ def _share_that_holds(
 
 def _usual_views(map_: Map, viewpoints: Viewpoints) -> np.ndarray:
     sums, counts = np.zeros((map_.landmark_count, VIEW)), np.zeros((map_.landmark_count, 1))
-    for keyframe in map(map_.keyframe, range(len(map_))):
-        seen = keyframe.landmarks
-        sums[seen.ids] += viewpoints.views(seen.points, keyframe.pose, keyframe.camera.focal)
+    for mapped in map(map_.keyframe, range(len(map_))):
+        seen = mapped.landmarks
+        sums[seen.ids] += viewpoints.views(seen.points, mapped.pose, mapped.camera.focal)
         counts[seen.ids] += 1
     return sums / np.maximum(counts, 1)
 
@@ -77,15 +77,13 @@ def _examples(map_: Map, viewpoints: Viewpoints, usual: np.ndarray) -> list[np.n
     """The landmarks, the network's three inputs, and the descriptors that were really seen."""
     parts = []
     for index in range(0, len(map_), -(-len(map_) // MAX_KEYFRAMES)):
-        keyframe, keyframe, has_landmark = (
+        keyframe, mapped, has_landmark = (
             map_[index],
             map_.keyframe(index),
             map_.landmark_ids(index) >= 0,
         )
-        known, own = keyframe.landmarks, keyframe.own_features().descriptors[has_landmark]
-        inputs = viewpoints.inputs(
-            known.points, keyframe.pose, keyframe.camera.focal, usual[known.ids]
-        )
+        known, own = mapped.landmarks, keyframe.own_features().descriptors[has_landmark]
+        inputs = viewpoints.inputs(known.points, mapped.pose, mapped.camera.focal, usual[known.ids])
         differs = np.abs(own - known.descriptors).max(axis=1, initial=0) > 1e-4
         parts.append([x[differs] for x in (known.ids, known.descriptors, *inputs, own)])
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
