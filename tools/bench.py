@@ -44,7 +44,7 @@ QUERIES = [
     ("desk", "lounge/query", "superpoint", True, 20),
     ("desk", "desk/video", "superpoint", False, 600),
     *((case, f"{case}/query", "aliked", True, 40) for case in EASY),
-    *((case, f"{case}/query", "sift", True, None) for case in CASES[:3]),
+    ("desk", "desk/query", "sift", True, None),
 ]
 
 

@@ -9,26 +9,28 @@ from ros_vloc.features.quick import Quick
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import full_scale, scaled_size
 from ros_vloc.geometry.camera import Camera
-from ros_vloc.relocalization.passes import load_engines, scales_for
+from ros_vloc.relocalization.passes import QUICK_PIXELS, load_engines, scales_for
 
 
 def prepare(
     features: str, cameras: Sequence[Camera], map_focal: float | None = None, runtime: str = "auto"
 ) -> str:
     """For mapping with these cameras, and for localising in their own maps or one of `map_focal`."""
-    method, sizes = load_method(features, runtime), set()
+    method = load_method(features, runtime)
+    sizes: set[tuple[int, int]] = set()
+    quick_sizes: set[tuple[int, int]] = set()
     for camera in cameras:
-        scales = (
-            full_scale(camera),
-            *scales_for(camera, map_focal or camera.focal * full_scale(camera)),
-        )
+        focal, stride = map_focal or camera.focal * full_scale(camera), method.kind.stride
+        scales = (full_scale(camera), *scales_for(camera, focal))
         load_engines(method, camera, scales)
-        sizes |= {scaled_size(camera, scale, method.kind.stride) for scale in scales}
+        sizes |= {scaled_size(camera, scale, stride) for scale in scales}
+        quick_sizes |= {
+            scaled_size(camera, scale, stride) for scale in scales_for(camera, focal, QUICK_PIXELS)
+        }
     Steering(method)
-    method.prepare_matcher()
     listed = ", ".join(f"{width}x{height}" for width, height in sorted(sizes))
     report = f"{features} is ready under {method.runtime} at {listed}"
     if isinstance(method.quick, Quick):  # last, since it may take minutes
-        made = [method.quick.prepare(size) for size in sorted(sizes)]
+        made = [method.quick.prepare(size) for size in sorted(quick_sizes)]
         report += f", with {'its' if all(made) else 'no'} quick extractor"
     return report

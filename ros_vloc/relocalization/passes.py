@@ -18,8 +18,12 @@ from ros_vloc.store.reader import Map
 
 #: The coarse pass is at about this many pixels, but at no less than half the map's scale.
 COARSE_PIXELS = 320 * 240
+#: The quick extractor places keypoints less well, and can afford more pixels.
+QUICK_PIXELS = 400 * 300
 #: A pose is turned by about this many of its pass's pixels.
 COARSE_ERROR = 0.25
+#: A coarse pass at this share of the fine one's scale is hardly worth repeating.
+NEARLY_FINE = 0.6
 
 
 class Passes:
@@ -31,14 +35,24 @@ class Passes:
 
     def scales(self, camera: Camera) -> tuple[float, float]:
         coarse, fine = scales_for(camera, self._mapped.focal)
-        # A GPU takes hardly longer over all the pixels.
-        return fine if self._method.on_gpu else coarse, fine
+        if self._method.on_gpu:  # it takes hardly longer over all the pixels
+            return fine, fine
+        quick = scales_for(camera, self._mapped.focal, QUICK_PIXELS)[0]
+        ready = quick < fine and self._method.quick(
+            scaled_size(camera, quick, self._method.kind.stride)
+        )
+        return quick if ready else coarse, fine
 
     def prepare(self, camera: Camera) -> bool:
         """Whether there was anything to do."""
         if camera in self._prepared:
             return False
-        load_engines(self._method, camera, self.scales(camera))
+        coarse, fine = self.scales(camera)
+        # With the quick extractor at its size, the coarse pass needs no engine of the full one.
+        spared = self._method.on_gpu or coarse != scales_for(camera, self._mapped.focal)[0]
+        load_engines(self._method, camera, (fine,) if spared else (coarse, fine))
+        if self.is_fine_worthwhile(camera):
+            self._method.quick(scaled_size(camera, fine, self._method.kind.stride))
         self._prepared = [*self._prepared[-15:], camera]
         return True
 
@@ -57,7 +71,9 @@ class Passes:
     def is_fine_worthwhile(self, camera: Camera) -> bool:
         """For a pose that the coarse pass has found: sharper keypoints cannot beat the map's own errors."""
         coarse, fine = self.scales(camera)
-        return fine > coarse and self._map_error < COARSE_ERROR / (camera.focal * coarse)
+        return coarse < NEARLY_FINE * fine and self._map_error < COARSE_ERROR / (
+            camera.focal * coarse
+        )
 
     def is_map_lens(self, camera: Camera) -> bool:
         """Whether the calibration is that which the map was made with, at whatever size."""
@@ -68,20 +84,20 @@ class Passes:
         return bool(np.allclose(ours, theirs, rtol=0.02))
 
 
-def scales_for(camera: Camera, map_focal: float) -> tuple[float, float]:
+def scales_for(
+    camera: Camera, map_focal: float, coarse_pixels: int = COARSE_PIXELS
+) -> tuple[float, float]:
     """Of the coarse pass and of the fine one, which shows things the size that the map saw them."""
     own, pixels = full_scale(camera), camera.width * camera.height
     # Coarse steps keep the number of engines small, and the mapping camera gets the mapper's.
     steps = round(3 * math.log2(map_focal / (camera.focal * own)))
     alike = own * (1 if abs(steps) <= 1 else 2 ** (steps / 3))
     fine = min(alike, math.sqrt(2), math.sqrt(MAX_PIXELS / pixels))
-    return min(max(math.sqrt(COARSE_PIXELS / pixels), alike / 2), fine), fine
+    return min(max(math.sqrt(coarse_pixels / pixels), alike / 2), fine), fine
 
 
 def load_engines(method: Method, camera: Camera, scales: Sequence[float]) -> None:
     for scale in scales:
         size = scaled_size(camera, scale, method.kind.stride)
-        picture = dead_leaves(*size, 0, shapes_per_megapixel=300)
-        for extract in filter(None, (method.extract, method.quick(size))):
-            extract(picture)
+        method.extract(dead_leaves(*size, 0, shapes_per_megapixel=300))
     method.prepare_matcher()

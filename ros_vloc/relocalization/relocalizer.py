@@ -153,5 +153,5 @@ def _is_settled(decision: Decision, max_sigma: float) -> bool:
         return decision.verdict.risk > HOPELESS_RISK and is_sure(decision.hypotheses) and not coarse
     # The coarse pass may have overlooked what speaks against a pose, so it must leave less doubt.
     sure = decision.verdict.risk < COARSE_RISK or not coarse
-    sharp = decision.relative_sigma < PRECISE_SHARE * (1 if coarse else 2)
+    sharp = decision.relative_sigma < 2 * PRECISE_SHARE
     return sure and sharp and decision.is_precise(max_sigma)
