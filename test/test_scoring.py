@@ -84,6 +84,13 @@ def test_clutter_alone_is_an_unknown_place(seed, count):
 
 
 @seeds
+def test_a_seed_that_fits_part_of_the_matches_does_not_hide_the_best_pose(seed):
+    matches = matches_at(np.random.default_rng(seed), 80, Pose(), depths=(2.4, 2.8))
+    orbit = Pose.from_vectors((0, 0.15, 0), (-2.6 * np.sin(0.15), 0, 2.6 * (1 - np.cos(0.15))))
+    assert_close(propose(matches, [orbit])[0].pose, Pose(), 0.05, 1)
+
+
+@seeds
 def test_a_double_is_ambiguous_however_many_matches_more_the_leader_has(seed):
     rng, elsewhere = np.random.default_rng(seed), Pose.from_vectors((0, 0, 0), (10, 0, 0)) @ TRUTH
     parts = matches_at(rng, 300), matches_at(rng, 120, elsewhere)

@@ -31,7 +31,7 @@ TAILS = 4.0
 CLUTTER_AREA = 1.0
 #: Beyond about these nats, a cell's further matches add only their logarithm.
 CELL_NATS = 20.0
-MOST_HYPOTHESES = 4
+MOST_HYPOTHESES, CLIMBS = 4, 3
 SAME_SHARE = 0.7
 #: In pixels. Only the very picture that was mapped fits better, and shares the map's errors.
 LEAST_NOISE = 0.15
@@ -165,6 +165,8 @@ def propose(
             found[:] = [old for old in found if old not in same] + [new]
         return True
 
+    if seeds:  # a seed may be a poor fit of a better pose's matches, and would hide them
+        admit(ransac_pose(matches.seen, RANSAC_SIGMAS, RANSAC_DRAWS, matches.keyframes, least))
     for seed in seeds:
         admit(seed)
     for _ in range(most):
@@ -176,6 +178,14 @@ def propose(
             break
         if len(found) > 1 and np.count_nonzero(found[-1].is_inlier) < least:
             break
+    # Along a direction that the matches barely fix, a narrow fit stalls short of the best pose.
+    for _ in range(CLIMBS if found else 0):
+        best = max(found, key=lambda hypothesis: hypothesis.score)
+        wider = best.refined(10 * INLIER_SIGMAS, scales=(12, 12, 6, 3, ROBUST_SCALE))
+        if wider is None or wider.score < 1.03 * best.score:
+            break
+        found[:] = [old for old in found if old is not best and not wider.is_same_answer(old)]
+        found.append(wider)
     return sorted(found, key=lambda hypothesis: -hypothesis.score)[:most]
 
 
