@@ -189,8 +189,8 @@ def write(samples: Sequence[Sample], report: Callable[[str], None] = print) -> N
 
 
 def left_out(place: str) -> Fitted:
-    """The numbers as fitted without a place."""
-    return Fitted(**json.loads(LEFT_OUT.read_text())[place])
+    """The numbers as fitted without a place. One that was in no fit gets those that ship."""
+    return Fitted(**json.loads(LEFT_OUT.read_text()).get(place, {}))
 
 
 def main() -> None:
