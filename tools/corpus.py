@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -85,7 +86,7 @@ def all_trials(seed: int, size: float = 1) -> Iterator[Trial]:
 
         def changed(part, name, change, frames, count, needed=0.0, clean=clean):
             key = crc32(f"{seed} {clean.recording} {name}".encode())
-            drawn = partial(_drawn, change, frames, round(count * size), key)
+            drawn = partial(_drawn, change, frames, math.ceil(count * size), key)
             return replace(clean, part=part, name=name, frames=drawn, needed=needed)
 
         if recording != "campus by night":
