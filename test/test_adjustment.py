@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from ros_vloc import Map, Pose
-from ros_vloc.evaluation.figures import CHI2_95
+from ros_vloc.geometry.pose import CHI2_95
 from ros_vloc.mapping import adjustment
 from ros_vloc.mapping.cholesky import Cholesky
 from ros_vloc.mapping.editing import grafted

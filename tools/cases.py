@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ros_vloc.evaluation.figures import CHI2_95
 from ros_vloc.features.method import Method, load_method
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.pose import CHI2_95, Pose
 from ros_vloc.jobs.building import MapBuilder
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.relocalization.result import Fix, Result, wrong_beyond

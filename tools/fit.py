@@ -16,12 +16,13 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
+from ros_vloc.geometry.pose import CHI2_95
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.relocalization import covariance, fitted
 from ros_vloc.relocalization.decision import Decision
 from ros_vloc.relocalization.fitted import Fitted
 from ros_vloc.relocalization.result import Fix
-from ros_vloc.relocalization.scoring import CHI2_95, RISK, Alternative, judge
+from ros_vloc.relocalization.scoring import RISK, Alternative, judge
 from tools.cases import is_wrong_for
 from tools.corpus import Maps, Trial, all_trials
 

@@ -13,6 +13,7 @@ from ros_vloc.evaluation.layout import level_axes
 from ros_vloc.evaluation.records import Record
 from ros_vloc.evaluation.weak_places import weak_places
 from ros_vloc.geometry.frame import SECOND
+from ros_vloc.geometry.pose import CHI2_95
 from ros_vloc.settings import EvaluationSettings
 
 Figures = dict[str, Any]
@@ -25,8 +26,6 @@ THRESHOLDS = {
     "50cm_5deg": (0.5, 5),
     "5m_10deg": (5, 10),
 }
-#: The 95th percentile of chi-squared with six degrees of freedom.
-CHI2_95 = 12.592
 #: A longer step between frames, in usual steps, is a pause in the recording.
 PAUSE_PERIODS = 2
 

@@ -10,6 +10,9 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+#: The 95th percentile of chi-squared with a pose's six degrees of freedom.
+CHI2_95 = 12.592
+
 
 @dataclass(frozen=True, eq=False)
 class Pose:

@@ -11,7 +11,6 @@ import numpy as np
 from ros_vloc.compiled import compiled
 from ros_vloc.features.method import Method
 from ros_vloc.features.nearest import mutual_pairs
-from ros_vloc.features.types import unit
 from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.pnp import Correspondences
 from ros_vloc.geometry.pose import Pose
@@ -173,12 +172,6 @@ def match_learned(
         Matches.of(query, keyframe, pairs[:, ::-1], contextual=True)
         for keyframe, pairs in zip(keyframes, found, strict=True)
     ]
-
-
-def facing(keyframe: MapKeyframe, pose: Pose, points: np.ndarray, angle: float) -> np.ndarray:
-    """Which points a camera at `pose` sees from within `angle` of how the keyframe saw them."""
-    now, then = unit(points - pose.translation), unit(points - keyframe.pose.translation)
-    return np.asarray(np.einsum("ij,ij->i", now, then) > np.cos(angle))
 
 
 @dataclass(frozen=True, eq=False)

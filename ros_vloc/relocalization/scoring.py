@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from ros_vloc.geometry.pose import Pose, largest_sigmas
+from ros_vloc.geometry.pose import CHI2_95, Pose, largest_sigmas
 from ros_vloc.relocalization.fitted import FITTED, Fitted
 from ros_vloc.relocalization.hypotheses import Hypothesis, capped
 from ros_vloc.relocalization.matching import CELLS, Guided
@@ -20,7 +20,6 @@ from ros_vloc.relocalization.result import Reason, wrong_beyond
 
 #: A pose is published only when the chance that it is wrong is under this.
 RISK = 0.002
-CHI2_95 = 12.592  # of six dimensions
 #: Any three matches fit some pose exactly, and give it about these nats.
 FREE_NATS = 25.0
 #: Chance has never given this many times its usual evidence.
@@ -121,8 +120,12 @@ def support(hypothesis: Hypothesis, nats: np.ndarray | None = None) -> Support:
 
 
 def by_chance(hypothesis: Hypothesis) -> float:
+    return chance_among(len(hypothesis.matches))
+
+
+def chance_among(matches: int) -> float:
     """The a-contrario term: three matches fit for free, and any three could have been tried."""
-    return FREE_NATS + 3 * math.log(len(hypothesis.matches))
+    return FREE_NATS + 3 * math.log(matches)
 
 
 def is_sure(hypotheses: Sequence[Hypothesis], times: float = SURE) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import cv2
@@ -120,7 +119,7 @@ class Window:
         # A frame that adds nothing has no fix of its own: that would be odometry in disguise.
         if leader.newest.gain <= 0 or len(own.inliers) < MIN_POINTS:
             return None
-        chance = scoring.FREE_NATS + 3 * math.log(len(leader.nats))
+        chance = scoring.chance_among(len(leader.nats))
         nothing = chance, chance
         alternatives = [
             Alternative(Reason.WEAK, "unknown_place", leader.support(), nothing, chance),
