@@ -38,13 +38,13 @@ def similarity_errors(poses: Sequence[Pose], truth: Sequence[Pose]) -> tuple[np.
     return np.linalg.norm(scale * turned - there, axis=1), scale
 
 
-def ours(source: Path, frames: list[Frame], folder: Path) -> dict[int, Pose]:
-    print(build_map(source, folder / "map.db", request=Request(poses=NO_POSES)))
+def ours(source: Path, frames: list[Frame], folder: Path, solver: str) -> dict[int, Pose]:
+    print(build_map(source, folder / "map.db", request=Request(poses=NO_POSES), solver=solver))
     with Map(folder / "map.db") as map_:
         return {map_[index].stamp: map_.pose(index) for index in range(len(map_))}
 
 
-def colmaps(source: Path, frames: list[Frame], folder: Path) -> dict[int, Pose]:
+def colmaps(source: Path, frames: list[Frame], folder: Path, _: str) -> dict[int, Pose]:
     """SIFT, sequential pairs and the global mapper, with the calibration held."""
     colmap, database = require_solver(), folder / "colmap.db"
     table = read_table(source / "rgb.txt")
@@ -72,6 +72,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--ours-only", action="store_true", help="run no COLMAP, and judge nothing")
+    parser.add_argument("--solver", default="colmap", help="ours, as for `vloc build`")
     options, missed = parser.parse_args(), []
     for case in options.cases:
         frames, figures = frames_of(case, "map"), []
@@ -79,7 +80,7 @@ def main() -> int:
         for run in (ours,) if options.ours_only else (ours, colmaps):
             with tempfile.TemporaryDirectory() as folder:
                 started = time.process_time()
-                poses = run(DATA / case / "map", frames, Path(folder))
+                poses = run(DATA / case / "map", frames, Path(folder), options.solver)
                 seconds = time.process_time() - started
             errors = similarity_errors(list(poses.values()), [truth[at] for at in poses])[0]
             figures.append((len(poses), float(np.median(errors)), seconds))

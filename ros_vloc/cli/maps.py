@@ -34,6 +34,13 @@ def register(commands: Any) -> None:
         metavar="METRES",
         help="With no poses: take the scale from 36h11 AprilTags whose black square has this side.",
     )
+    parser.add_argument(
+        "--solver",
+        type=str.lower,
+        choices=("colmap", "graph-attention"),
+        default="colmap",
+        help="With no poses: what solves for them. Default: colmap.",
+    )
 
     parser = command(commands, "finish", finish, "map")
     parser.add_argument("-o", "--output", type=path, help="The new map, if not MAP.")
@@ -121,6 +128,7 @@ def build(options: Namespace) -> None:
             options.runtime,
             progress_bar,
             options.tag_size,
+            options.solver,
         )
     )
 

@@ -155,14 +155,17 @@ def build_map(
     runtime: str = "auto",
     progress: Progress = silent,
     tag_size: float = 0.0,
+    solver: str = "colmap",
 ) -> str:
     """Map a recording. Returns a summary for people.
 
-    For one with no poses, `tag_size` is the side in metres of the AprilTags that it shows.
+    For one with no poses, `tag_size` is the side in metres of the AprilTags that it shows, and
+    `solver` names what solves for the poses.
     """
     settings = or_default("settings", settings, MappingSettings)
     request = or_default("request", request, Request)
     expect("tag_size", tag_size, int, float)
+    expect("solver", solver, str)
     source, path = as_path("the source", source), as_path("the map", path)
     unposed = request.ignores_poses or (not request.poses and is_footage(source))
     request = replace(request, wants_poses=not unposed, wants_depth=settings.depth)
@@ -171,8 +174,10 @@ def build_map(
     if not unposed:
         if tag_size:
             raise VlocError("poses give the scale, so --tag-size is only for --poses none")
+        if solver != "colmap":
+            raise VlocError("the recording's poses are used, so --solver is only for --poses none")
         return _feed(MapBuilder(path, frames.name, settings, runtime), frames, progress)
-    structure, skipped = build_unposed(frames, path, settings, runtime, progress, tag_size)
+    structure, skipped = build_unposed(frames, path, settings, runtime, progress, tag_size, solver)
     frames.warn_of_skipped()
     return describe_result(path, structure, solved=True) + _passed_over(skipped)
 

@@ -16,13 +16,14 @@ from ros_vloc.errors import VlocError
 from ros_vloc.features.method import load_method
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
+from ros_vloc.jobs.solvers import load_solver
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.picker import Verdict
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Keyframes
 from ros_vloc.mapping.unposed import gauge
 from ros_vloc.mapping.unposed.placing import Placed, place, posed
-from ros_vloc.mapping.unposed.solver import Lenses, Part, require_solver
+from ros_vloc.mapping.unposed.solver import Lenses, Part
 from ros_vloc.mapping.unposed.tags import Sightings, TagFinder, scale_by_tags
 from ros_vloc.progress import Progress
 from ros_vloc.settings import MappingSettings, RuntimeSettings
@@ -78,11 +79,12 @@ def build_unposed(
     runtime: str,
     progress: Progress,
     tag_size: float = 0.0,
+    solver: str = "colmap",
 ) -> tuple[Structure, Counter[Verdict]]:
     """Write the map. Its structure's advice says what was left out, and what gave the scale."""
     if not (math.isfinite(tag_size) and tag_size >= 0):
         raise VlocError(f"the tag's size must be a length in metres, not {tag_size}")
-    require_solver()  # before minutes of reading, not after
+    solve = load_solver(solver)
     reading = _Reading(TagFinder() if tag_size else None)
     with MapWriter(path) as writer:
         writer.claim(settings.overwrite)
@@ -93,7 +95,7 @@ def build_unposed(
         writer.start(header, reading.keyframes(source, maker, progress))
         with MapFile(writer.draft_path) as draft:
             lenses = Lenses.CALIBRATED if source.is_calibrated else Lenses.GUESSED
-            placed = place(draft, method, lenses, progress, reading.stated)
+            placed = place(draft, method, lenses, progress, reading.stated, solve)
             scale, of_scale = _scale(draft, placed.part, reading, tag_size)
             up, of_up = _up(source, draft, placed.part)
             part = gauge.levelled(placed.part, up, scale or 1.0)

@@ -17,7 +17,7 @@ from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.unposed.folds import check_unfolded, sound_sets
 from ros_vloc.mapping.unposed.links import Link, Linker
-from ros_vloc.mapping.unposed.solver import MIN_PART, Lenses, Part, solve
+from ros_vloc.mapping.unposed.solver import MIN_PART, Lenses, Part, Solver, solve
 from ros_vloc.progress import Progress
 from ros_vloc.store.records import Header, Keyframe
 
@@ -37,22 +37,30 @@ class Placed:
 
 
 def place(
-    keyframes: Keyframes, method: Method, lenses: Lenses, progress: Progress, stated: bool = False
+    keyframes: Keyframes,
+    method: Method,
+    lenses: Lenses,
+    progress: Progress,
+    stated: bool = False,
+    solver: Solver | None = None,
 ) -> Placed:
-    """`stated` says that guessed lenses have the focal lengths that their files state."""
+    """`stated` says that guessed lenses have the focal lengths that their files state.
+
+    A `solver` stands in for COLMAP's, and gets one round.
+    """
     if len(keyframes) < MIN_PART:
         raise VlocError(f"with no poses, a map needs {MIN_PART} different views or more")
     scene = Scene(keyframes)
     linker = Linker(scene, method, lenses is Lenses.CALIBRATED, progress)
     linker.strengthen_backbone()
-    core, *others = _solved(scene, linker, lenses, progress)
+    core, *others = _solved(scene, linker, lenses, progress, solver)
     if lenses is Lenses.GUESSED and _widest_turn(core) < LEAST_TURN:
         if not stated:
             raise VlocError(
                 "the camera always looks the same way, which hides its focal length; give "
                 "--calibration, or film again and turn as well as move"
             )
-        core, *others = _solved(scene, linker, Lenses.FOCAL_KNOWN, progress)
+        core, *others = _solved(scene, linker, Lenses.FOCAL_KNOWN, progress, solver)
     core = core.moved(Pose(), NOMINAL_DEPTH / core.typical_depth)
     if len(core) < len(scene):
         core = _joined(scene, core, method, progress)
@@ -86,12 +94,14 @@ def _as_posed(scene: Scene, part: Part, links: Sequence[Link]) -> tuple[Scene, l
     return own, [link.among(rows, scene, own) for link in links if rows.keys() >= {*link.couple}]
 
 
-def _solved(scene: Scene, linker: Linker, lenses: Lenses, progress: Progress) -> list[Part]:
+def _solved(
+    scene: Scene, linker: Linker, lenses: Lenses, progress: Progress, solver: Solver | None
+) -> list[Part]:
     """Sound parts, largest first."""
     best: list[Part] = []
-    for _ in progress(range(MOST_ROUNDS), "solving"):
+    for _ in progress(range(1 if solver else MOST_ROUNDS), "solving"):
         links = linker.links()
-        models = solve(scene, [link.pair for link in links], lenses)
+        models = (solver or solve)(scene, [link.pair for link in links], lenses)
         if models:
             check_unfolded(*_as_posed(scene, models[0], links))
         parts = [part for model in models for part in sound_parts(scene, model, links)]

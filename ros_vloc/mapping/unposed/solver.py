@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
@@ -59,6 +59,10 @@ class Part:
             for index, pose in self.poses.items()
         }
         return Part(poses, self.cameras, {k: scale * each for k, each in self.depths.items()})
+
+
+#: What may stand in for `solve`.
+Solver = Callable[[Scene, Sequence[Pair], Lenses], list[Part]]
 
 
 def require_solver() -> Any:
