@@ -191,7 +191,7 @@ def test_tf_waits_for_a_fix_stops_when_lost_and_survives_a_loop_and_a_new_map(
             def broadcasts():
                 transforms = (t for message in heard for t in message.transforms)
                 ours = [t for t in transforms if t.header.frame_id == "map"]
-                return [t for t in ours if stamp_of(t) == frame.stamp + SECOND // 5]
+                return [t for t in ours if stamp_of(t) >= frame.stamp + SECOND // 5]
 
             heard.clear()
             robot.step(frame, seconds=0 if expected else 0.3)
@@ -229,6 +229,17 @@ def test_tf_waits_for_a_fix_stops_when_lost_and_survives_a_loop_and_a_new_map(
         robot.until(lambda: robot.status()["state"] == "searching")
         robot.step(frames[4])
         assert_close(pose_of(poses[-1]), move @ base_of(small_lap[4]), 0.02, 0.3)
+
+
+def test_tf_follows_a_fix_whose_image_overtook_its_odometry(small_map, small_lap):
+    (frame,) = with_odometry(small_lap[:1])
+    with relocalizer(small_map), Robot() as robot:
+        heard = robot.listen(TFMessage, "/tf", keep=lambda message: message.transforms[0])
+        robot.connect({"": frame}, NODE)
+        robot.step(replace(frame, odom_from_base=None))
+        robot.send("/tf", dict(robot.messages(frame))["/tf"])
+        (transform, *_) = robot.until(lambda: [t for t in heard if t.child_frame_id == "odom"])
+    assert_close(pose_of(transform) @ frame.odom_from_base, base_of(small_lap[0]), 0.02, 0.3)
 
 
 def test_lifecycle_on_demand_and_a_robot_with_no_odom_frame(small_map, small_lap):

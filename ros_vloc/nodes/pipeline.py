@@ -113,6 +113,7 @@ class Pipeline:
             if self._navigator is None:
                 return State.SEARCHING
             estimator, now = self._navigator.estimator, self._inputs.now()
+            estimator.arbiter.pair_with_odometry(self._inputs.synchroniser.odometry)
             stamp, odom_from_base = self._latest_odometry()
             if odom_from_base is None or abs(now - stamp) > ODOMETRY_TIMEOUT:
                 stamp, odom_from_base = now, None

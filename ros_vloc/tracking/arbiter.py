@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +67,14 @@ class Arbiter:
         if self.witness:
             self.witness.keep_up()
         return reading
+
+    def pair_with_odometry(self, odometry_at: Callable[[int], Pose | None]) -> None:
+        """Start reckoning from the last fix, if its image had overtaken its odometry."""
+        if self.trail and not self.witness:
+            last = self.trail.last
+            self._reckon_from(
+                replace(last, odometry=self.sense(last.stamp, odometry_at(last.stamp)))
+            )
 
     def offer(self, measured: Measurement) -> Reason | None:
         """Take a fix, or say why not."""
