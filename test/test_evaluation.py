@@ -178,6 +178,13 @@ def test_the_verdict_and_its_command(_small_map, steps, tmp_path, change, limits
             assert options.image == ["/left/image"]
 
 
+def test_the_help_shows_each_description_as_written():
+    commands = make_parser()._subparsers._group_actions[0].choices
+    helps = {name: " ".join(parser.format_help().split()) for name, parser in commands.items()}
+    assert "95% region" in helps["localize"]
+    assert not [name for name, text in helps.items() if "option_strings" in text]
+
+
 def test_a_pause_in_the_recording_breaks_only_a_limit_that_was_set(_small_map, steps, tmp_path):
     paused = [
         replace(step, frame=replace(step.frame, stamp=step.frame.stamp + 60 * SECOND * (i > 5)))

@@ -1,5 +1,6 @@
 """The report and the viewer, in a real browser."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -215,6 +216,21 @@ def test_the_viewer(small_map, tmp_path, vloc, page):
     x, y, z = Map(path).positions[3]
     assert text(page, "#keyframe-title") == "Keyframe 3" and page.is_visible("#thumbnail img")
     assert f"{x:.2f}, {y:.2f}, {z:.2f} m looks 10° down" in text(page, "#keyframe")
+
+
+def test_a_map_with_no_scale_is_not_shown_in_metres(_small_map, steps, tmp_path, page):
+    scaled = Map(_small_map)
+    with MapWriter(path := tmp_path / "unscaled.db") as writer:
+        writer.finish(replace(scaled.header, scaled=False), scaled.__getitem__, scaled.structure())
+    overview.write_view(path, tmp_path / "map.html")
+    page.goto((tmp_path / "map.html").as_uri())
+    assert text(page, "#grid") == "1 unit grid" and "georeference none" in text(page, "#facts")
+    assert not re.search(r"\d [kcm]?m\b", text(page, "body"))
+
+    report_of(tmp_path, path, {"cold": steps})
+    page.goto((tmp_path / "report.html").as_uri())
+    assert text(page, "#headline") == "Not fit to drive by"
+    assert "vloc transform" in text(page, "#command") and "units" in text(page, "#outcome")
 
 
 def test_a_large_map_far_from_its_origin(_small_map, steps, tmp_path, page, monkeypatch):

@@ -57,7 +57,8 @@ def add_settings(
     for field in (field for kind in kinds for field in fields(kind)):
         if field.name in omit or (only and field.name not in only):
             continue
-        option, text = field.name.replace("_", "-"), field.metadata["description"]
+        option = field.name.replace("_", "-")
+        text = field.metadata["description"].replace("%", "%%")  # argparse formats it
         if field.default is True:
             parser.add_argument(
                 f"--no-{option}",

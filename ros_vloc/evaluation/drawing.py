@@ -32,7 +32,7 @@ def draw_matches(image: np.ndarray, result: Result) -> np.ndarray:
         else:
             cv2.drawMarker(picture, centre, (40, 140, 255), cv2.MARKER_TILTED_CROSS, 3 * radius)
     caption = (
-        f"fix from {result.inliers} matches ({result.stage})"
+        f"fix from {result.inliers} matches"
         if isinstance(result, Fix)
         else f"no fix: {result.reason.label}"
     )

@@ -21,6 +21,7 @@ MAX_LANDMARKS, MAX_KEYFRAMES = 60_000, 4000
 LABELS = {
     "megabytes": ("file size", " MB"),
     "frame": ("TF frame", ""),
+    "look_alike_pairs": ("pairs of look-alikes", ""),
     "lowest_position": ("keyframes from", " m"),
     "highest_position": ("keyframes to", " m"),
     "up": ("up, by the cameras", ""),
@@ -70,6 +71,8 @@ def fact_lines(facts: dict[str, Any]) -> list[tuple[str, str]]:
             value = "no: its lengths are not metres, and no robot can drive by it"
         elif isinstance(value, bool):
             value = "yes" if value else "no"
+        elif key == "georeference":
+            value = "origin at {:.7f}° N, {:.7f}° E, {:.2f} m high".format(*value) if value else ""
         elif key == "recordings":
             value = [f"{name} ({count} keyframes)" for name, count in value.items()]
         text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
@@ -85,6 +88,7 @@ def write_view(path: Path, target: Path) -> None:
         sign = up_sign(map_, up)
         data = {
             "facts": facts,
+            "scaled": facts["scaled"],
             "lines": fact_lines(facts),
             "origin": origin.tolist(),
             "axes": [*level_axes(up, sign), "xyz".index(up)],

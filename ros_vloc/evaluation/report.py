@@ -39,6 +39,7 @@ def write_report(
         "map": str(map_.path),
         **facts,
         "folder": str(folder),
+        "scaled": map_.header.scaled,
         "up": up,
         "tolerance_m": tolerance,
         "runs": {mode: figures_of(run.records, up, tolerance) for mode, run in runs.items()},
@@ -65,6 +66,7 @@ def _page_data(map_: Map, runs: Mapping[str, Run], figures: Figures) -> dict[str
     shown = {k for run in runs.values() for i in run.pictures for k in _listed(run.records[i])}
     return {
         "figures": figures,
+        "scaled": figures["scaled"],
         "reasons": {reason.label: reason.value for reason in Reason},
         "threshold": fitting_threshold(tolerance),
         "bands": [FINE_SHARE * tolerance, FAIR_SHARE * tolerance],

@@ -37,6 +37,7 @@ def verdict_of(figures: Figures, limits: EvaluationSettings, request: Request) -
     checks.sort(key=lambda check: check.key != "max_wrong")
     broken = [check for check in checks if check.holds is False]
     fit = False if broken else None if any(check.holds is None for check in checks) else True
+    fit = fit if figures["scaled"] else False
     why, command = _next_step(figures, fit, broken, request)
     return {
         "fit": fit,
@@ -82,6 +83,11 @@ def _next_step(
     doctor = ["vloc", "doctor", source, "--map", map_, *options, *truth]
     again = ["vloc", "evaluate", map_, source, "-o", figures["folder"]]
     forget = ["vloc", "remove", map_, "--unseen-in", source, *new_map, *options]
+    if not figures["scaled"]:
+        return (
+            "The map has no scale. Give it the distance between two keyframes that its viewer shows.",
+            ["vloc", "transform", map_, "--distance", "KEYFRAME", "KEYFRAME", "METRES", *new_map],
+        )
     if fit:
         launch = ["ros2", "launch", "ros_vloc", "relocalizing.launch.xml", f"map:={map_}"]
         return (

@@ -25,7 +25,11 @@ const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 const digits = (value, count = 3) => `${Number(value.toPrecision(count))}`;
 const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 
+// A map with no scale has a unit of its own.
+const UNIT = data.scaled ? "m" : "units";
+
 function length(metres) {
+  if (!data.scaled) return `${digits(metres, 2)}\u00a0${metres === 1 ? "unit" : UNIT}`;
   const [unit, size] = metres >= 1000 ? ["km", 1000] : metres >= 1 ? ["m", 1] : metres >= 0.01 ? ["cm", 0.01] : ["mm", 0.001];
   return `${digits(metres / size, metres / size < 10 ? 2 : 3)}\u00a0${unit}`;
 }

@@ -13,7 +13,7 @@ function fillVerdict() {
   const { fit, headline, checks, next_step, command } = figures.verdict;
   byId("verdict").style.setProperty("--tone", `var(--${fit === null ? "doubt" : fit ? "good" : "bad"})`);
   byId("headline").textContent = headline;
-  byId("subject").textContent = `${figures.source} in the map ${figures.map}, run by ${figures.runtime}`;
+  byId("subject").textContent = `${figures.source} in the map ${figures.map} (runtime: ${figures.runtime})`;
   byId("checks").replaceChildren(...checks.map(({ run, key, value, limit, holds, given }) => {
     const [name, format] = LIMITS[key], [tone, sign] = holds === null ? ["doubt", "?"] : holds ? ["good", "✓"] : ["bad", "✕"];
     const bound = `${given ? "your limit: " : ""}${key.startsWith("min") ? "at least" : "at most"} ${format(limit)}`;
@@ -25,6 +25,7 @@ function fillVerdict() {
   byId("copy").onclick = () => navigator.clipboard.writeText(command).then(() => (byId("copy").textContent = "Copied"));
   const { longest_step_s, period_s } = shown.run.figures, pause = longest_step_s > Math.max(1, 3 * period_s) && longest_step_s;
   const caveats = [
+    ...(data.scaled ? [] : ["The map has no scale, so errors and the limits on them are in its own unit, not in metres."]),
     ...(figures.source_is_in_map ? ["The map holds a recording of this name. If it is this one, the figures flatter the map: evaluate on another."] : []),
     ...(pause ? [`The recording pauses for up to ${seconds(pause)}. Only a --max-gap of your own counts that against it.`] : []),
     ...figures.left_out.map((text) => `Left out: ${text}`),
@@ -101,7 +102,7 @@ function fillLists() {
   const causes = { ...data.reasons, wrong: "the fixes are wrong", rough: `the fixes are over ${length(data.bands[1])} off` };
   fillList("weak", run.figures.weak_places.map((place, i) => [
     make("span.badge", `${i + 1}`),
-    [make("b", `${place.failed} of ${place.frames} frames failed`), ` near ${data.axes.map((axis) => `${"xyz"[axis]}\u00a0=\u00a0${Number(place.position[axis].toFixed(1))}`).join(", ")}\u00a0m: ${causes[place.cause]}.`],
+    [make("b", `${place.failed} of ${place.frames} frames failed`), ` near ${data.axes.map((axis) => `${"xyz"[axis]}\u00a0=\u00a0${Number(place.position[axis].toFixed(1))}`).join(", ")}\u00a0${UNIT}: ${causes[place.cause]}.`],
     remedy(place.advice),
     () => showWeakPlace(i),
   ]), placed ? "None on this path." : "With no fix and no truth, the frames cannot be placed.");

@@ -112,7 +112,7 @@ function choose(number) {
   byId("keyframe-title").textContent = `Keyframe ${index}`;
   byId("thumbnail").replaceChildren(thumbnail ? picture(thumbnail) : make("p.quiet", "No picture of it was kept."));
   byId("keyframe").replaceChildren(...[
-    ["x, y, z", `${position.join(", ")}\u00a0m`], ["looks", tilt ? `${Math.abs(tilt)}° ${tilt > 0 ? "up" : "down"}` : "level"],
+    ["x, y, z", `${position.join(", ")}\u00a0${UNIT}`], ["looks", tilt ? `${Math.abs(tilt)}° ${tilt > 0 ? "up" : "down"}` : "level"],
     ["sees", counted(seen, "landmark")], ["recording", recording], ["camera", camera], ["stamp", `${seconds.toFixed(3)} s`],
   ].map((cells) => row(cells)));
 }
@@ -121,7 +121,8 @@ const stored = unpack(data.positions), { facts } = data, half = Math.ceil(data.l
 const [across, along] = [0, 1].map((i) => `${length(sizes[i])} along ${"xyz"[data.axes[i]]}`);
 byId("subject").textContent = facts.path;
 byId("size").textContent = `About ${across} by ${along}, and ${length(sizes[2])} high; ${UP}. `
-  + `It has ${counted(facts.keyframes, "keyframe")} and ${counted(facts.landmarks, "landmark")}, typically ${length(facts.scene_distance)} from the camera.`;
+  + `It has ${counted(facts.keyframes, "keyframe")} and ${counted(facts.landmarks, "landmark")}, typically ${length(facts.scene_distance)} from the camera.`
+  + (data.scaled ? "" : " It has no scale: its unit is not a metre.");
 if (data.keyframes.length < facts.keyframes || landmarks.length / 3 < facts.landmarks) {
   byId("sampled").textContent = `An even sample is drawn: ${counted(data.keyframes.length, "keyframe")} and ${counted(landmarks.length / 3, "landmark")}.`;
 }
