@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.scene import Scene
 from ros_vloc.mapping.unposed import gauge, placing
+from ros_vloc.mapping.unposed.joining import join
 from ros_vloc.mapping.unposed.links import Linker
 from ros_vloc.mapping.unposed.solver import Lenses, solve
 from ros_vloc.progress import silent
@@ -24,8 +26,9 @@ from ros_vloc.store.reader import Map
 from support.folders import calibration_text, write_tum
 from support.footage import write_photo, write_video
 from tools import scenes
+from tools.cases import frames_of
 from tools.render import Panel, Renderer
-from tools.unposed import similarity_errors
+from tools.unposed import keyframes_of, similarity_errors
 
 SIFT = ("--features", "sift")
 CAMERA = scenes.CAMERA.resized(400, 300)
@@ -182,6 +185,36 @@ def test_keyframes_that_the_solver_left_are_joined_by_localising(solved, walk, m
     placed = placing.place(scene.keyframes, load_method("sift"), Lenses.CALIBRATED, silent).part
     poses = [placed.poses[index] for index in range(8)]
     assert similarity_errors(poses, [frame.map_from_camera for frame in walk])[0].max() < 0.03
+
+
+def test_parts_of_any_frame_and_scale_are_joined(solved, walk, monkeypatch):
+    scene, _, part = solved
+    elsewhere = part.only(range(4, 8)).moved(Pose.from_vectors((1, 2, 0), (5, 0, 1)), 7.0)
+    elsewhere = replace(elsewhere, depths={k: x * 1.6 for k, x in elsewhere.depths.items()})
+    monkeypatch.setattr(placing, "solve", lambda *_: [part.only(range(4)), elsewhere])
+    placed = placing.place(scene.keyframes, load_method("sift"), Lenses.CALIBRATED, silent).part
+    poses = [placed.poses[index] for index in range(8)]
+    assert similarity_errors(poses, [frame.map_from_camera for frame in walk])[0].max() < 0.02
+
+
+def test_a_part_that_is_linked_to_two_places_is_not_joined(solved):
+    scene, links, part = solved
+    # The host has one wall twice, far apart, and the guest's links say that it stands before both.
+    far = Pose.from_vectors((0, 1.5, 0), (30, 0, 0))
+    twice = replace(part, poses={k: far @ p if k > 5 else p for k, p in part.poses.items()})
+    guest = [3, 4]
+    linker = SimpleNamespace(
+        links=lambda: links, least_similarity=0.7, strengthen_between=lambda _: False
+    )
+    for host, joined in ((part, True), (twice, False)):
+        parts = [host.only([0, 1, 2, 5, 6, 7]), part.only(guest)]
+        assert (join(scene, parts, linker, silent)[0].poses.keys() >= {*guest}) == joined
+
+
+def test_photos_taken_round_something_are_all_keyframes(data):
+    frames = frames_of("castle", "map")
+    assert keyframes_of(frames) == len(frames)
+    assert keyframes_of([frames[0]] * 3) == 1
 
 
 def test_turning_on_the_spot_makes_no_map(tagged_room, tmp_path, vloc):

@@ -25,6 +25,8 @@ MIN_OVERLAP = 0.7
 FAR_SHARE = 3.0
 #: or turned this much, since what it circles round stays in place in the picture.
 FAR_DEGREES = 8.0
+#: With no pose to tell of that, it shows as parallax, of this share of the width.
+MIN_PARALLAX = 0.02
 #: A frame is blurred when its sharpness is below this share of the recent frames'.
 MIN_SHARPNESS = 0.6
 #: When frames come further apart than this, no sharper view of the same things may follow.
@@ -118,4 +120,14 @@ def _overlaps(last: _Last, picture: np.ndarray) -> bool:
         return False
     # The upper quartile, since ahead of a robot that drives forward little moves.
     shift = np.percentile(np.linalg.norm((moved - last.corners)[followed, 0], axis=1), 75)
-    return bool(shift < MIN_SHIFT * PREVIEW_WIDTH)
+    if shift >= MIN_SHIFT * PREVIEW_WIDTH:
+        return False
+    return last.pose is not None or _parallax(last.corners, moved) < MIN_PARALLAX * PREVIEW_WIDTH
+
+
+def _parallax(before: np.ndarray, after: np.ndarray) -> float:
+    """The upper quartile of the motion that no shift, turn and zoom of the picture explains."""
+    warp, _ = cv2.estimateAffinePartial2D(before, after, method=cv2.LMEDS)
+    if warp is None:
+        return 0.0
+    return float(np.percentile(np.linalg.norm(cv2.transform(before, warp) - after, axis=2), 75))

@@ -14,6 +14,7 @@ from itertools import combinations
 import numpy as np
 
 from ros_vloc.errors import VlocError
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.two_view import depths, parallax
 from ros_vloc.mapping.groups import first_of_each_set
 from ros_vloc.mapping.matching import Pair
@@ -33,7 +34,7 @@ SHARED_DEPTHS, DEPTH_SHARE = 8, 0.1
 
 def sound_sets(scene: Scene, links: Sequence[Link]) -> list[list[int]]:
     """Sets of keyframes that the scene's poses place truly among themselves, largest first."""
-    fits = [_missed_by(scene, link) < FIT_PIXELS for link in links]
+    fits = [missed_by(scene, link) < FIT_PIXELS for link in links]
     sides = _unfolded(links, fits, len(scene))
     pairs = [
         link.pair
@@ -52,7 +53,7 @@ def check_unfolded(scene: Scene, links: Sequence[Link]) -> None:
     """Raise if the model folds again and again. Cutting it would leave pieces that are each of
     several places, and agree with every link within them."""
     steps = [link for link in links if link.is_step and link.layout > CHANCE_LAYOUT]
-    folds = sum(_missed_by(scene, link) > FOLD_PIXELS for link in steps)
+    folds = sum(missed_by(scene, link) > FOLD_PIXELS for link in steps)
     if folds > max(FEW_FOLDS, FOLD_SHARE * len(steps)):
         raise VlocError(
             f"the solved poses fold back on themselves at {folds} of {len(steps)} steps. Likely "
@@ -61,9 +62,9 @@ def check_unfolded(scene: Scene, links: Sequence[Link]) -> None:
         )
 
 
-def _missed_by(scene: Scene, link: Link) -> float:
-    """In pixels."""
-    degrees = disagreement(scene, link.pair, scene.given.between(*link.couple))
+def missed_by(scene: Scene, link: Link, first_from_second: Pose | None = None) -> float:
+    """In pixels, under this relative pose or else the scene's."""
+    degrees = disagreement(scene, link.pair, first_from_second or scene.given.between(*link.couple))
     return float(np.radians(degrees) / np.median(scene.pixel_sizes[link.pair.matches]))
 
 

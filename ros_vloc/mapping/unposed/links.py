@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import cv2
@@ -24,11 +25,13 @@ from ros_vloc.retrieval.layout import STRONGEST, agreement, positions_in
 
 #: Each keyframe is tried with so many before it, and so many others that look like it.
 PREDECESSORS, ALIKE = 3, 6
+#: The learned matcher may try any of so many.
+SHORTLIST = 20
 RANSAC_PIXELS = 3.0
 #: A link with fewer matches than this leaves too few that a third view shares, to carry the scale.
 WEAK_MATCHES = 80
-#: So many couples that lead out of a model get the learned matcher at a time.
-EDGE_COUPLES = 8
+#: Between two pieces, so many couples get the learned matcher at a time, and so many in all.
+AT_A_TIME, MOST_BETWEEN = 2, 12
 #: Repeated windows and tiles fit an epipolar geometry, but are not laid out alike. Under this many
 #: in a hundred of the matches agree on a shift.
 CHANCE_LAYOUT = 20.0
@@ -50,6 +53,9 @@ class Link:
     def strength(self) -> float:
         return self.layout * (2 if self.is_step else 1)
 
+    def reversed(self) -> Link:
+        return replace(self, pair=self.pair.reversed())
+
     def among(self, rows: dict[int, int], before: Scene, after: Scene) -> Link:
         """In a scene of only some keyframes; `rows` has their numbers in it."""
         first, second = (rows[index] for index in self.couple)
@@ -66,7 +72,9 @@ class Linker:
         self._steps = consecutive(scene, 1)
         #: These are kept whatever their layout, as they close the triangles that carry the scale.
         self._close = consecutive(scene)
-        couples = sorted(_candidates(scene, method))
+        self.least_similarity = method.kind.least_similarity
+        likeness = _alike(scene, method)
+        couples = sorted(_candidates(scene, likeness))
         found = in_parallel(self._by_nearest, progress(couples, "matching"))
         self._layouts: dict[Couple, float] = {}
         self._pairs: dict[Couple, Pair | None] = {}
@@ -74,13 +82,21 @@ class Linker:
             if layout > CHANCE_LAYOUT or couple in self._close:
                 self._layouts[couple], self._pairs[couple] = layout, pair
         self._learned: set[Couple] = set()
+        self._promise = {
+            couple: (max(self._layouts.get(couple, 0), CHANCE_LAYOUT), likeness.get(couple, 0))
+            for couple in sorted({*likeness, *self._layouts})
+        }
 
     def links(self) -> list[Link]:
         return [
-            Link(pair, self._layouts[couple], couple in self._steps)
+            Link(pair, self._layouts.get(couple, CHANCE_LAYOUT), couple in self._steps)
             for couple, pair in self._pairs.items()
             if pair
         ]
+
+    def forget(self, keyframes: set[int]) -> None:
+        self._pairs = {c: pair for c, pair in self._pairs.items() if keyframes.isdisjoint(c)}
+        self._promise = {c: each for c, each in self._promise.items() if keyframes.isdisjoint(c)}
 
     def strengthen_backbone(self) -> bool:
         """The couples that hold the keyframes together, where they have few matches."""
@@ -92,11 +108,25 @@ class Linker:
         needed = ((min(both), max(both)) for both in np.transpose(tree.nonzero()).tolist())
         return self._learn(each for each in needed if _count(self._pairs[each]) < WEAK_MATCHES)
 
-    def strengthen_edge(self, placed: Collection[int]) -> bool:
-        """The likeliest couples that lead out of these keyframes. Whether any gained."""
-        crossing = [c for c in self._layouts if (c[0] in placed) != (c[1] in placed)]
-        crossing.sort(key=lambda couple: -self._layouts[couple])
-        return self._learn([c for c in crossing if c not in self._learned][:EDGE_COUPLES])
+    def strengthen_between(self, labels: np.ndarray) -> bool:
+        """The likeliest couples from the largest set of keyframes to each other set that it may touch.
+
+        Whether any was left to try.
+        """
+        inside = labels == np.bincount(labels).argmax()
+        between = defaultdict(list)
+        for couple in sorted(self._promise, key=self._promise.__getitem__, reverse=True):
+            if inside[couple[0]] != inside[couple[1]]:
+                between[labels[couple[int(inside[couple[0]])]]].append(couple)
+        couples = []
+        for likeliest in between.values():
+            untried = [couple for couple in likeliest if couple not in self._learned]
+            if any(self._pairs.get(couple) for couple in likeliest):
+                couples += untried[: AT_A_TIME * (len(likeliest) - len(untried) < MOST_BETWEEN)]
+            elif likeliest[0] not in self._learned:
+                couples.append(likeliest[0])
+        self._learn(couples)
+        return bool(couples and self._method.match)
 
     def _learn(self, couples: Iterable[Couple]) -> bool:
         if not self._method.match:
@@ -106,7 +136,7 @@ class Linker:
             self._learned.add(couple)
             matches = self._method.match(*(self._scene.keyframes[k].features for k in couple))
             pair = _verified(self._scene, couple, matches, self._calibrated)
-            if _count(pair) > _count(self._pairs[couple]):
+            if _count(pair) > _count(self._pairs.get(couple)):
                 self._pairs[couple], gained = pair, True
         return gained
 
@@ -121,15 +151,28 @@ class Linker:
         return layout, _verified(self._scene, couple, matches, self._calibrated)
 
 
-def _candidates(scene: Scene, method: Method) -> set[Couple]:
-    couples = consecutive(scene, PREDECESSORS)
+def _alike(scene: Scene, method: Method) -> dict[Couple, float]:
+    """Each keyframe with the SHORTLIST that look most like it, and their signatures' likeness."""
     signatures, arrays = index_images(lambda index: scene.keyframes[index].features, len(scene))
     index = SignatureIndex.of(arrays, signatures, method.kind.descriptor_length)
-    for own, signature in enumerate(signatures):
-        likest = index.search(signature, 1 + 2 * PREDECESSORS + ALIKE)[0].tolist()
-        others = [other for other in likest if abs(other - own) > PREDECESSORS][:ALIKE]
-        others += [other for other in likest[: PREDECESSORS + 1] if other != own]
-        couples |= {(min(own, other), max(own, other)) for other in others}
+    return {
+        (min(own, other), max(own, other)): score
+        for own, signature in enumerate(signatures)
+        for other, score in zip(
+            *(x.tolist() for x in index.search(signature, 1 + SHORTLIST)), strict=True
+        )
+        if other != own
+    }
+
+
+def _candidates(scene: Scene, likeness: Mapping[Couple, float]) -> set[Couple]:
+    couples, ranked = consecutive(scene, PREDECESSORS), defaultdict(list)
+    for couple in sorted(likeness, key=lambda couple: -likeness[couple]):
+        for own in couple:
+            ranked[own].append(couple)
+    for likest in ranked.values():
+        apart = [(first, second) for first, second in likest if second - first > PREDECESSORS]
+        couples |= {*likest[:PREDECESSORS], *apart[:ALIKE]}
     return couples
 
 

@@ -18,6 +18,8 @@ from ros_vloc.mapping.matching import MIN_PAIR_MATCHES, Pair
 from ros_vloc.mapping.scene import Scene
 
 MIN_PART = 3
+#: With no scale, the scene's typical depth is called this: a room's, in metres.
+NOMINAL_DEPTH = 3.0
 
 
 class Lenses(Enum):
@@ -44,6 +46,9 @@ class Part:
     def typical_depth(self) -> float:
         depths = np.concatenate(list(self.depths.values()))
         return float(np.median(depths[depths > 0]))
+
+    def at_nominal_depth(self) -> Part:
+        return self.moved(Pose(), NOMINAL_DEPTH / self.typical_depth)
 
     def only(self, numbers: Sequence[int]) -> Part:
         return Part(
@@ -115,9 +120,15 @@ def _options(colmap: Any, lenses: Lenses) -> Any:
         ba_global_frames_ratio=1.4,
         ba_global_points_ratio=1.4,
     )
-    mapper = options.mapper
+    mapper, triangulation = options.mapper, options.triangulation
     mapper.abs_pose_min_num_inliers = 20
-    options.triangulation.ignore_two_view_tracks = False
+    triangulation.ignore_two_view_tracks = False
+    # COLMAP's own limits suit large photos taken round an object. Ahead of a camera that drives
+    # forward there is little parallax, and errors that it would let pass break the scale.
+    mapper.init_min_tri_angle, mapper.init_max_forward_motion = 4.0, 1.0
+    mapper.filter_min_tri_angle = triangulation.min_angle = 0.5
+    mapper.abs_pose_max_error, mapper.filter_max_reproj_error = 4.0, 3.0
+    triangulation.create_max_angle_error = triangulation.continue_max_angle_error = 0.5
     return options
 
 
