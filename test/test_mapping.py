@@ -53,7 +53,7 @@ def test_the_same_frames_are_picked_whatever_the_poses_unit(room):
         picker = KeyframePicker()
         for frame in frames:
             pose = Pose(frame.map_from_camera.rotation, scale * frame.map_from_camera.translation)
-            if not (verdict := picker.objection(frame.image, frame.stamp, pose)):
+            if not (verdict := picker.objection(frame, pose)):
                 picker.took(frame.image, pose)
             yield verdict
 
@@ -173,7 +173,7 @@ def test_odometry_that_errs_steadily_is_put_right_with_no_loop(tmp_path):
     assert ends > 0.05 > middle
 
 
-@pytest.mark.parametrize("step", [0.4, 0.5, 0.6])
+@pytest.mark.parametrize("step", [0.4, 0.5, 0.8])
 def test_bays_that_repeat_every_metre_map_with_their_walls_in_place(step, tmp_path):
     bay = scenes.box((0, -1.2, 0), (1, 1.2, 2.6), seed=4, inside=True)[2:]
     corridor = Renderer([panel for x in range(-1, 20) for panel in scenes.shifted(bay, x, 0)])

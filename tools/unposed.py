@@ -106,7 +106,7 @@ def keyframes_of(frames: list[Frame]) -> int:
     """How many of them the picker takes, going by the pictures alone."""
     picker, count = KeyframePicker(), 0
     for frame in frames:
-        if not picker.objection(frame.image, frame.stamp, None):
+        if not picker.objection(frame, None):
             picker.took(frame.image, None)
             count += 1
     return count

@@ -40,7 +40,7 @@ class KeyframeMaker:
         )
         if self._needs_poses and pose is None:
             return Verdict.NO_POSE
-        if verdict := picker.objection(frame.image, frame.stamp, pose):
+        if verdict := picker.objection(frame, pose):
             return verdict
         query = observe(frame, full_scale(frame.camera), self._method)
         if len(query) < MIN_KEYPOINTS:

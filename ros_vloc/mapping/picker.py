@@ -10,8 +10,9 @@ import cv2
 import numpy as np
 
 from ros_vloc.features.views import brighten, resize
-from ros_vloc.geometry.frame import SECOND
+from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
+from ros_vloc.mapping.pose_check import runs_backwards
 
 PREVIEW_WIDTH = 160
 #: Lengths are shares of the usual way between keyframes, so a drone is treated as a trolley is.
@@ -27,6 +28,8 @@ FAR_SHARE = 3.0
 FAR_DEGREES = 8.0
 #: With no pose to tell of that, it shows as parallax, of this share of the width.
 MIN_PARALLAX = 0.02
+#: A picture that moves this far against its pose has come nearly a whole bay or shelf further.
+CLEAR_SHIFT = 0.01
 #: A frame is blurred when its sharpness is below this share of the recent frames'.
 MIN_SHARPNESS = 0.6
 #: When frames come further apart than this, no sharper view of the same things may follow.
@@ -61,20 +64,20 @@ class KeyframePicker:
         self._ways: deque[float] = deque(maxlen=RECENT_FRAMES)
         self._usual_way = 0.0
 
-    def objection(self, image: np.ndarray, stamp: int, pose: Pose | None) -> Verdict | None:
+    def objection(self, frame: Frame, pose: Pose | None) -> Verdict | None:
         """With no pose, the pictures alone decide."""
-        least = MIN_SHARPNESS if stamp - self._stamp < SPARSE else MIN_SPARSE_SHARPNESS
-        far, self._stamp = False, stamp
+        least = MIN_SHARPNESS if frame.stamp - self._stamp < SPARSE else MIN_SPARSE_SHARPNESS
+        far, self._stamp = False, frame.stamp
         if self._last and self._last.pose and pose:
             metres, degrees = self._last.pose.distance_to(pose)
             if metres <= STILL_SHARE * self._usual_way and degrees < STILL_DEGREES:
                 return Verdict.STILL
             far = metres > FAR_SHARE * self._usual_way > 0 or degrees > FAR_DEGREES
         usual = np.median(self._sharpness) if self._sharpness else 0
-        self._sharpness.append(sharpness(image))
+        self._sharpness.append(sharpness(frame.image))
         if self._sharpness[-1] < least * usual:
             return Verdict.BLURRED
-        if self._last and not far and _overlaps(self._last, preview(image)):
+        if self._last and not far and _overlaps(self._last, frame, pose):
             return Verdict.OVERLAPPING
         return None
 
@@ -109,7 +112,8 @@ def sharpness(image: np.ndarray) -> float:
     return min(fine / (coarse + 1) for fine, coarse in energies)
 
 
-def _overlaps(last: _Last, picture: np.ndarray) -> bool:
+def _overlaps(last: _Last, frame: Frame, pose: Pose | None) -> bool:
+    picture = preview(frame.image)
     if last.corners is None or last.preview.shape != picture.shape:
         return False
     moved, found, error = cv2.calcOpticalFlowPyrLK(  # type: ignore[call-overload]
@@ -122,7 +126,14 @@ def _overlaps(last: _Last, picture: np.ndarray) -> bool:
     shift = np.percentile(np.linalg.norm((moved - last.corners)[followed, 0], axis=1), 75)
     if shift >= MIN_SHIFT * PREVIEW_WIDTH:
         return False
-    return last.pose is not None or _parallax(last.corners, moved) < MIN_PARALLAX * PREVIEW_WIDTH
+    if not (last.pose and pose):
+        return _parallax(last.corners, moved) < MIN_PARALLAX * PREVIEW_WIDTH
+    if shift < CLEAR_SHIFT * PREVIEW_WIDTH:
+        return True
+    camera = frame.camera.resized(*picture.shape[::-1])
+    before, after = (camera.rays(side[followed, 0]) for side in (last.corners, moved))
+    clear = CLEAR_SHIFT * PREVIEW_WIDTH / camera.focal
+    return not runs_backwards(last.pose.inverse() @ pose, before, after, clear)
 
 
 def _parallax(before: np.ndarray, after: np.ndarray) -> float:

@@ -69,6 +69,22 @@ def at_odds(scene: Scene, pairs: Sequence[Pair], degrees: float = MAX_DEGREES / 
     ]
 
 
+def runs_backwards(motion: Pose, first: np.ndarray, second: np.ndarray, clear: float) -> bool:
+    """Whether the rays move along the right lines but the wrong way, as a wheel does in a film.
+
+    Angles under `clear` are noise.
+    """
+    moved = parallax(motion.rotation, first, second) > clear
+    on_lines = epipolar_errors(essential_matrix(motion), first, second) < clear / 2
+    behind = depths(motion, first, second).max(axis=1) < 0
+    return bool(np.mean(moved & behind) > 0.25 and np.mean(behind & on_lines) > 0.6)
+
+
+def is_backwards(scene: Scene, pair: Pair) -> bool:
+    motion, (first, second) = scene.given.between(pair.first, pair.second), pair.rays(scene)
+    return runs_backwards(motion, first, second, np.radians(MAX_DEGREES / 2))
+
+
 def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
     """Raise with the likely cause if the poses contradict these pairs of consecutive keyframes."""
     pairs = [pair for pair in pairs if not scene.anchored[[pair.first, pair.second]].all()]
@@ -98,6 +114,8 @@ def check_poses(scene: Scene, pairs: Sequence[Pair]) -> None:
             "a clock offset, or they are of another recording or another frame, "
             "or the calibration is wrong"
         )
+    if sum(is_backwards(scene, pair) for pair in few) > len(few) / 4:
+        cause += ". Or the place repeats, like bays or shelves, and needs frames under half a repeat apart"
     raise VlocError(
         f"the poses contradict the images by {given:.1f}° on average. Likely cause: {cause}"
     )

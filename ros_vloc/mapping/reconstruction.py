@@ -26,7 +26,7 @@ from ros_vloc.mapping.loops import (
 from ros_vloc.mapping.matching import Pair, match_freely, match_guided
 from ros_vloc.mapping.pose_check import at_odds, check_depths, check_landmarks, check_poses
 from ros_vloc.mapping.priors import KINDS, FirstGuess, Odometry, Places, Prior
-from ros_vloc.mapping.repeats import as_posed, keypoint_depths, true_to_chains, true_to_depths
+from ros_vloc.mapping.repeats import keypoint_depths, true_to_depths, without_repeats
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
@@ -106,7 +106,7 @@ class _Work:
 def _reconstruct(work: _Work) -> Structure:
     scene, consecutive = work.scene, choose.consecutive(work.scene)
     pairs = work.match_freely(consecutive, "checking the poses")
-    pairs = true_to_chains(scene, [as_posed(scene, p, work.kind.least_similarity) for p in pairs])
+    pairs = without_repeats(scene, pairs, work.kind.least_similarity)
     check_poses(scene, pairs)
     check_depths(scene, pairs)
     tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)

@@ -6,13 +6,13 @@ them away, since those are less than half a repeat apart.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ros_vloc.geometry.two_view import depths
 from ros_vloc.mapping.matching import Pair, match_guided
-from ros_vloc.mapping.pose_check import NOISE_DEGREES, at_odds
+from ros_vloc.mapping.pose_check import NOISE_DEGREES, at_odds, is_backwards
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
 
@@ -24,10 +24,27 @@ MAX_DEPTH_RATIO = 1.3
 MIN_DOUBLES, POSED_PIXELS = 0.1, 3.0
 
 
-def as_posed(scene: Scene, pair: Pair, least: float) -> Pair:
+def without_repeats(scene: Scene, pairs: Sequence[Pair], least: float) -> list[Pair]:
+    """Freely matched consecutive pairs, each mended or left out if it matched a repeat."""
+    odd = at_odds(scene, pairs, NOISE_DEGREES * 2)
+    # A step that runs backwards is over half a repeat long, so two are over a whole one, and then
+    # the false matches look right.
+    aliased = {(pair.first, pair.second) for pair in odd if is_backwards(scene, pair)}
+    following = {int(a): int(b) for run in scene.runs for a, b in zip(run, run[1:], strict=False)}
+
+    def spans_aliased(pair: Pair) -> bool:
+        middle = following[pair.first]
+        return middle != pair.second and bool(
+            {(pair.first, middle), (middle, pair.second)} & aliased
+        )
+
+    mended = {(pair.first, pair.second): _as_posed(scene, pair, least) for pair in odd}
+    kept = [mended.get((p.first, p.second), p) for p in pairs if not spans_aliased(p)]
+    return _true_to_chains(kept, following)
+
+
+def _as_posed(scene: Scene, pair: Pair, least: float) -> Pair:
     """The pair; or its matches by the given poses, if many of its keypoints have other partners there."""
-    if not at_odds(scene, [pair], NOISE_DEGREES * 2):
-        return pair
     guided = match_guided(scene, scene.given, POSED_PIXELS, pair.first, pair.second, least)
     if not guided:
         return pair
@@ -36,10 +53,9 @@ def as_posed(scene: Scene, pair: Pair, least: float) -> Pair:
     return guided if doubles >= max(MIN_WITNESSES, MIN_DOUBLES * len(pair.matches)) else pair
 
 
-def true_to_chains(scene: Scene, pairs: Sequence[Pair]) -> list[Pair]:
+def _true_to_chains(pairs: Sequence[Pair], following: Mapping[int, int]) -> list[Pair]:
     """Of consecutive pairs, those that the two pairs by way of a keyframe between do not gainsay."""
     by_ends = {(pair.first, pair.second): pair for pair in pairs}
-    following = {int(a): int(b) for run in scene.runs for a, b in zip(run, run[1:], strict=False)}
 
     def gainsaid(pair: Pair) -> bool:
         middle = following[pair.first]
