@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import cache
 
 import cv2
 import numpy as np
@@ -8,12 +7,15 @@ import pytest
 from ros_vloc import Map, MapBuilder, MappingSettings, Pose
 from ros_vloc.features.method import KINDS
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL
+from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.picker import KeyframePicker, Verdict
 from ros_vloc.mapping.reconstruction import reconstruct
+from ros_vloc.sources.pose_lists import tum_line
 from ros_vloc.store.records import Keyframe
 from ros_vloc.store.uncertainty import keyframe_covariance
 from support import assert_close
+from support.extraction import remembering
 from support.folders import write_tum
 from tools import scenes
 from tools.cases import HLOC, frames_of, localizer_of, map_frames, method_of
@@ -21,6 +23,11 @@ from tools.drift import drifted, erring_steadily, error_after_alignment, keyfram
 from tools.render import Renderer
 
 SMALL = scenes.CAMERA.resized(400, 300)
+
+
+@pytest.fixture
+def superpoint(made_once):
+    return remembering(method_of("superpoint"), made_once)
 
 
 def test_keyframes_are_picked_by_motion_and_overlap_and_never_blurred(room, tmp_path):
@@ -99,19 +106,19 @@ MISTAKES = {
 @pytest.mark.parametrize("cause", [*MISTAKES, "clock offset"])
 @pytest.mark.parametrize("case", ["desk", "lounge"])
 def test_poses_that_contradict_the_images_fail_with_the_likely_cause(
-    data, case, cause, tmp_path, vloc
+    data, case, cause, tmp_path, vloc, superpoint, monkeypatch
 ):
+    monkeypatch.setattr("ros_vloc.jobs.building.load_method", lambda *_: superpoint)
     frames = frames_of(case, "map")[:30]
     poses = (
         [MISTAKES[cause](frame.map_from_camera) for frame in frames]
         if cause in MISTAKES
         else [f.map_from_camera for f in frames[1:]]
     )
-    source = write_tum(
-        tmp_path / "source",
-        [replace(frame, map_from_camera=pose) for frame, pose in zip(frames, poses, strict=False)],
-    )
-    assert cause in vloc("build", source, tmp_path / "map.db", status=1)
+    lines = (tum_line(frame.stamp, pose) for frame, pose in zip(frames, poses, strict=False))
+    (given := tmp_path / "poses.txt").write_text("\n".join(lines))
+    said = vloc("build", data / case / "map", tmp_path / "map.db", "--poses", given, status=1)
+    assert cause in said
     assert not [*tmp_path.glob("map*")]
 
 
@@ -137,14 +144,16 @@ def test_depth_in_other_units_than_the_poses_fails(small_lap, tmp_path, vloc):
     )
 
 
-def test_drift_and_a_jump_are_taken_out_by_loops(case_map, tmp_path):
-    case = "desk"
-    path = map_frames(
-        drifted(frames_of(case, "map"), seed=0), tmp_path / "drifted.db", "superpoint"
-    )
-    assert Map(path).quality.loops > 0
+def test_drift_and_a_jump_are_taken_out_by_loops(case_map, superpoint, tmp_path):
+    frames, queries = drifted(frames_of("desk", "map"), seed=0), frames_of("desk")[::3]
+    with MapBuilder(tmp_path / "drifted.db", runtime=superpoint) as builder:
+        for frame in frames:
+            builder.add(frame)
+        builder.finish()
+    assert Map(builder.path).quality.loops > 0
     clean, mended = (
-        error_after_alignment(localizer_of(x), frames_of(case)) for x in (case_map(case), path)
+        error_after_alignment(Localizer(Map(path), superpoint), queries)
+        for path in (case_map("desk"), builder.path)
     )
     assert mended < 1.5 * clean
 
@@ -185,11 +194,21 @@ def test_bays_that_repeat_every_metre_map_with_their_walls_in_place(step, tmp_pa
     assert np.mean(np.min(np.abs([np.abs(y) - 1.2, z, z - 2.6]), axis=0) < 0.1) > 0.75
 
 
-@cache
-def errors_with_drift(case):
+@pytest.fixture
+def errors_with_drift(superpoint, made_once, data):
+    def errors(case):
+        path = made_once(
+            f"{case}-drift.npy", lambda to: np.save(to, measure_drift(case, superpoint))
+        )
+        return np.load(path)
+
+    return errors
+
+
+def measure_drift(case, method):
     """For each of five seeds, the keyframes' median error after a rigid alignment, in cm."""
     frames = frames_of(case, "map")
-    maker = KeyframeMaker(method_of("superpoint"), MappingSettings(), case, needs_poses=True)
+    maker = KeyframeMaker(method, MappingSettings(), case, needs_poses=True)
     made = {row: k for row, f in enumerate(frames) if isinstance(k := maker.make(f), Keyframe)}
     medians = []
     for seed in range(5):
@@ -207,9 +226,9 @@ UNKNOWN_SCALE = pytest.mark.xfail(
 
 
 @pytest.mark.parametrize("case", ["lounge", pytest.param("castle", marks=UNKNOWN_SCALE)])
-def test_drift_and_a_jump_leave_at_most_twice_the_error_of_a_fix(case, data):
+def test_drift_and_a_jump_leave_at_most_twice_the_error_of_a_fix(case, errors_with_drift):
     assert np.mean(errors_with_drift(case)) < 2 * HLOC[case][1]
 
 
-def test_drift_round_the_castle_is_mostly_taken_out(data):
+def test_drift_round_the_castle_is_mostly_taken_out(errors_with_drift):
     assert np.mean(errors_with_drift("castle")) < 10

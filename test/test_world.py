@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from ros_vloc.errors import VlocError
+from ros_vloc.features.views import resize
 from ros_vloc.geometry.earth import Georeference, earth_from_enu, geodetic
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
@@ -165,8 +166,12 @@ def gps_errors(map_, fixes, truth):
     return np.linalg.norm(on_earth - EARTH_FROM_MAP.apply(truth.positions), axis=1)
 
 
-def test_a_drones_map_is_georeferenced_by_noisy_gps(case_map, tmp_path):
-    village = Map(case_map("village"))
+def test_a_drones_map_is_georeferenced_by_noisy_gps(data, tmp_path):
+    frames = [  # the fit needs the real flight, but not its full resolution
+        replace(f, image=resize(f.image, (small := f.camera.resized(320, 180)).size), camera=small)
+        for f in cases.frames_of("village", "map")
+    ]
+    village = Map(cases.map_frames(frames, tmp_path / "village.db", "sift"))
     unscaled = Map(without_scale(village.path, tmp_path / "unscaled.db"))
     for map_ in (village, unscaled):
         errors = [gps_errors(map_, noisy_track(village, seed), village) for seed in range(5)]
