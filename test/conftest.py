@@ -8,6 +8,7 @@ import pytest
 from ros_vloc.cli.main import main
 from ros_vloc.sources.encoding import record, write_bag
 from support import require
+from support.extraction import remembering
 from tools import cases, scenes, test_assets, trials
 from tools.processes import isolate
 from tools.render import Renderer
@@ -47,9 +48,10 @@ def made_once(tmp_path_factory):
 @pytest.fixture(scope="session")
 def case_map(data, made_once):
     def build(case, features="superpoint"):
+        method = remembering(cases.method_of(features), made_once)
         return made_once(
             f"{case}-{features}.db",
-            lambda path: cases.map_frames(cases.frames_of(case, "map"), path, features),
+            lambda path: cases.map_frames(cases.frames_of(case, "map"), path, method),
         )
 
     return build

@@ -48,10 +48,12 @@ def method_of(features: str) -> Method:
     return load_method(features)
 
 
-def map_frames(frames: Iterable[Frame], path: Path, features: str, depth: bool = True) -> Path:
-    with MapBuilder(
-        path, settings=MappingSettings(features, depth, overwrite=True), runtime=method_of(features)
-    ) as builder:
+def map_frames(
+    frames: Iterable[Frame], path: Path, features: str | Method, depth: bool = True
+) -> Path:
+    method = method_of(features) if isinstance(features, str) else features
+    settings = MappingSettings(method.kind.name, depth, overwrite=True)
+    with MapBuilder(path, settings=settings, runtime=method) as builder:
         for frame in frames:
             builder.add(frame)
         builder.finish()

@@ -67,7 +67,7 @@ def ransac_pose(
     # The votes are counted in float32, which UTM coordinates would swamp.
     centre = seen.points.mean(axis=0)
     groups = np.zeros(len(seen), np.int64) if groups is None else groups.astype(np.int64)
-    rays, reaches, points = _floats(seen.rays, seen.sigmas * sigmas, seen.points - centre)
+    rays, reaches, points = as_floats(seen.rays, seen.sigmas * sigmas, seen.points - centre)
     found, weight = consensus(rays, reaches, points, groups, least, iterations)
     rotation = found[:, :3].T.copy()
     return Pose(rotation, centre - rotation @ found[:, 3]) if weight > 3 else None
@@ -87,9 +87,9 @@ class Reprojection:
 
     def __init__(self, seen: Correspondences, near: Pose) -> None:
         self.seen = seen
-        self._rays, self._points = _floats(seen.rays, seen.points)
+        self._rays, self._points = as_floats(seen.rays, seen.points)
         self._whitening = _whitening(
-            self._points, *_floats(seen.covariances, seen.sigmas, near.rotation, near.translation)
+            self._points, *as_floats(seen.covariances, seen.sigmas, near.rotation, near.translation)
         )
 
     @property
@@ -105,7 +105,7 @@ class Reprojection:
     def linearise(self, pose: Pose, lens: np.ndarray, unknowns: int, scale: float) -> np.ndarray:
         """Two rows for each point: its Jacobian by the first `unknowns` of the pose's step and the
         lens, then its residual. A Cauchy loss of this `scale` weights them."""
-        rotation, position = _floats(pose.rotation, pose.translation)
+        rotation, position = as_floats(pose.rotation, pose.translation)
         return _linearise(
             self._rays, self._points, self._whitening, rotation, position, lens, unknowns, scale
         )
@@ -162,7 +162,7 @@ class Reprojection:
 _DAMPING, _TINY = 1e-10, 1e-30
 
 
-def _floats(*arrays: np.ndarray) -> list[np.ndarray]:
+def as_floats(*arrays: np.ndarray) -> list[np.ndarray]:
     """Of the one type and layout that the kernels are compiled for."""
     return [np.ascontiguousarray(array, np.float64) for array in arrays]
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from ros_vloc.geometry.camera import homogeneous
-from ros_vloc.geometry.pnp import usac
+from ros_vloc.compiled import compiled
+from ros_vloc.geometry.pnp import as_floats, usac
 from ros_vloc.geometry.pose import Pose, skew
 
 
@@ -17,11 +17,7 @@ def essential_matrix(first_from_second: Pose) -> np.ndarray:
 
 def epipolar_errors(essential: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Sampson's distance for each pair of rays."""
-    in_first, in_second = homogeneous(second) @ essential.T, homogeneous(first) @ essential
-    gradient = np.sum(in_first[:, :2] ** 2 + in_second[:, :2] ** 2, axis=1)
-    return np.asarray(
-        np.abs(np.sum(homogeneous(first) * in_first, axis=1)) / np.sqrt(gradient + 1e-30)
-    )
+    return _epipolar_errors(*as_floats(essential, first, second))
 
 
 def ransac_essential(first: np.ndarray, second: np.ndarray, threshold: float) -> np.ndarray | None:
@@ -48,17 +44,58 @@ def relative_pose(essential: np.ndarray, first: np.ndarray, second: np.ndarray) 
 
 def depths(first_from_second: Pose, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(N, 2): how far along each camera's z axis its ray passes closest to the other's."""
-    a, b = homogeneous(first), homogeneous(second) @ first_from_second.rotation.T
-    aa, ab, bb = np.sum(a * a, axis=1), np.sum(a * b, axis=1), np.sum(b * b, axis=1)
-    at, bt = a @ first_from_second.translation, b @ first_from_second.translation
-    determinant = np.maximum(aa * bb - ab**2, 1e-18)
-    return np.asarray(
-        np.stack([bb * at - ab * bt, ab * at - aa * bt], axis=1) / determinant[:, None]
-    )
+    pose = first_from_second
+    return _depths(*as_floats(pose.rotation, pose.translation, first, second))
 
 
 def parallax(rotation: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The angle in radians between each pair of rays, once `rotation` has turned the second."""
-    a, b = homogeneous(first), homogeneous(second) @ rotation.T
-    cosines = np.sum(a * b, axis=1) / np.sqrt(np.sum(a * a, axis=1) * np.sum(b * b, axis=1))
-    return np.asarray(np.arccos(np.clip(cosines, -1, 1)))
+    return _parallax(*as_floats(rotation, first, second))
+
+
+# Mapping calls these thousands of times on a few rays, where NumPy's overheads would be most of the cost.
+@compiled
+def _times(matrix: np.ndarray, x: float, y: float) -> tuple[float, float, float]:
+    return (
+        matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2],
+        matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2],
+        matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2],
+    )
+
+
+@compiled
+def _epipolar_errors(essential: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    errors = np.empty(len(first))
+    for row in range(len(first)):
+        x, y = first[row, 0], first[row, 1]
+        a, b, c = _times(essential, second[row, 0], second[row, 1])
+        d, e, _ = _times(essential.T, x, y)
+        errors[row] = abs(a * x + b * y + c) / np.sqrt(a * a + b * b + d * d + e * e + 1e-30)
+    return errors
+
+
+@compiled
+def _depths(
+    rotation: np.ndarray, shift: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    found = np.empty((len(first), 2))
+    for row in range(len(first)):
+        x, y = first[row, 0], first[row, 1]
+        u, v, w = _times(rotation, second[row, 0], second[row, 1])
+        aa, ab, bb = x * x + y * y + 1, x * u + y * v + w, u * u + v * v + w * w
+        at, bt = x * shift[0] + y * shift[1] + shift[2], u * shift[0] + v * shift[1] + w * shift[2]
+        determinant = max(aa * bb - ab**2, 1e-18)
+        found[row, 0] = (bb * at - ab * bt) / determinant
+        found[row, 1] = (ab * at - aa * bt) / determinant
+    return found
+
+
+@compiled
+def _parallax(rotation: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    angles = np.empty(len(first))
+    for row in range(len(first)):
+        x, y = first[row, 0], first[row, 1]
+        u, v, w = _times(rotation, second[row, 0], second[row, 1])
+        across = np.sqrt((y * w - v) ** 2 + (u - x * w) ** 2 + (x * v - y * u) ** 2)
+        angles[row] = np.arctan2(across, x * u + y * v + w)
+    return angles
