@@ -144,8 +144,15 @@ def test_keyframes_added_to_a_map_are_solved_with_only_those_near_them(tmp_path,
 
     monkeypatch.setattr("ros_vloc.mapping.editing.reconstruct", counting)
     new = [replace(made[index], recording="later") for index in range(57, 60)]
-    (_, structure), _ = grafted(base, [*settled_keyframes(base), *new], silent)
-    assert solved[0] < 30 and len(structure.signatures) == len(structure.poses) == 60
+    keyframes = [*settled_keyframes(base), *new]
+    addition, packed = grafted(base, keyframes, silent), []
+    with MapWriter(tmp_path / "longer.db") as writer:
+        writer.extend(base, lambda index: packed.append(index) or keyframes[index], addition)
+    assert solved[0] < 30 and {*packed} == {57, 58, 59}
+    (longer := Map(writer.path)).check_whole()
+    structure = longer.structure()
+    assert len(structure.signatures) == len(structure.poses) == 60
+    assert 57 in longer.neighbours(56) and 56 in longer.neighbours(57)
     assert len(np.intersect1d(structure.landmark_ids[56], structure.landmark_ids[57])) > 30
     assert np.abs(keyframe_errors(structure.poses, made.truths, aligned=False)).max() < 0.005
 

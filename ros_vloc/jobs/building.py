@@ -16,8 +16,8 @@ from ros_vloc.jobs.files import files_read
 from ros_vloc.jobs.lenses import estimate_lenses
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.jobs.unposed import build_unposed
-from ros_vloc.mapping.editing import Edited, grafted
-from ros_vloc.mapping.extension import Extension, settled_keyframes
+from ros_vloc.mapping.editing import grafted
+from ros_vloc.mapping.extension import Extension
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.picker import Verdict
 from ros_vloc.mapping.reconstruction import reconstruct
@@ -27,7 +27,7 @@ from ros_vloc.settings import MappingSettings, RuntimeSettings
 from ros_vloc.sources.open import is_footage, open_source
 from ros_vloc.sources.source import Request, Source
 from ros_vloc.store.reader import Map, MapFile
-from ros_vloc.store.records import Header, Keyframe, Structure
+from ros_vloc.store.records import Addition, Header, Keyframe, Structure
 from ros_vloc.store.trained import trained_parts
 from ros_vloc.store.writer import MapWriter
 
@@ -62,10 +62,7 @@ class MapBuilder:
             self._extension = Extension(base, method) if base else None
             name = unused_name(recording, base.recordings() if base else {})
             self._maker = KeyframeMaker(method, settings, name, needs_poses=base is None)
-            header = (
-                base.header if base else Header(method.kind.name, method.kind.weights_hash, "map")
-            )
-            self._writer.start(header, settled_keyframes(base) if base else ())
+            self._writer.start(base or Header(method.kind.name, method.kind.weights_hash, "map"))
             self._opened = opened.pop_all()
         self._inherited = self._writer.keyframes
 
@@ -101,18 +98,12 @@ class MapBuilder:
         """Make the landmarks, and say what the map holds. If that fails, the keyframes are kept."""
         expect("frame", frame, str)
         self._check_open()
-        base = self._extension.base if self._extension is not None else None
         with MapFile(self.draft_path) as draft:
-            if self._extension is None:
-                header = replace(draft.header, frame=frame or draft.header.frame)
-                keyframes, structure = solved_draft(draft, progress)
-            else:
-                header = draft.header
-                keyframes, structure = extended_map(self._extension, draft, progress)
-            self._writer.finish(header, keyframes, structure)
-        if base:
-            warn_of_untraining(base)
-        return describe_result(self.path, structure)
+            if self._extension is not None:
+                summary = write_extended(self._writer, self._extension, draft, progress)
+                warn_of_untraining(self._extension.base)
+                return summary
+            return write_solved(self._writer, draft, progress, frame)
 
     def discard(self) -> None:
         self._writer.discard_draft()
@@ -207,11 +198,11 @@ def extend_map(
 def describe_result(path: Path, structure: Structure, solved: bool = False) -> str:
     """`solved` says that no poses were given, so that none can have moved."""
     with Map(path) as map_:
-        quality, inherited = map_.quality, structure.inherited
+        quality = map_.quality
         loops = f", closing {quality.loops} loops" if quality.loops else ""
         change = (
-            f"{len(map_) - inherited} keyframes are new."
-            if inherited
+            f"{len(structure.poses)} keyframes are new."
+            if isinstance(structure, Addition)
             else f"Poses moved by {100 * quality.median_shift:.1f} cm (median) and "
             f"{100 * quality.largest_shift:.1f} cm at most{loops}."
         )
@@ -221,11 +212,16 @@ def describe_result(path: Path, structure: Structure, solved: bool = False) -> s
         )
 
 
-def solved_draft(draft: MapFile, progress: Progress) -> Edited:
-    return draft.__getitem__, reconstruct(draft, draft.kind, progress)
+def write_solved(writer: MapWriter, draft: MapFile, progress: Progress, frame: str = "") -> str:
+    structure = reconstruct(draft, draft.kind, progress)
+    header = replace(draft.header, frame=frame or draft.header.frame)
+    writer.finish(header, draft.__getitem__, structure)
+    return describe_result(writer.path, structure)
 
 
-def extended_map(extension: Extension, draft: MapFile, progress: Progress) -> Edited:
+def write_extended(
+    writer: MapWriter, extension: Extension, draft: MapFile, progress: Progress
+) -> str:
     base, keyframes = extension.base, extension.grown(draft.__getitem__, progress)
     if len(keyframes) == len(base):
         raise VlocError("no frame of the recording could be placed in the map")
@@ -234,7 +230,9 @@ def extended_map(extension: Extension, draft: MapFile, progress: Progress) -> Ed
             "%d keyframes could not be placed in agreement with the others, and are left out",
             left_out,
         )
-    return grafted(base, keyframes, progress)[0]
+    addition = grafted(base, keyframes, progress)
+    writer.extend(base, keyframes.__getitem__, replace(addition, quality=base.quality))
+    return describe_result(writer.path, addition)
 
 
 def _feed(builder: MapBuilder, frames: Source, progress: Progress) -> str:

@@ -70,12 +70,12 @@ def merge_maps(
             )
             for k in settled_keyframes(other)
         )
-        writer.start(map_.header, (k for part in (settled_keyframes(map_), added) for k in part))
+        writer.start(map_, added)
         with MapFile(writer.draft_path) as draft:
-            (keyframes, structure), quality = grafted(map_, draft, progress)
-            writer.finish(map_.header, keyframes, replace(structure, quality=quality))
+            addition = grafted(map_, draft, progress)
+            writer.extend(map_, draft.__getitem__, addition)
         warn_of_untraining(map_)
-    return describe_result(writer.path, structure)
+    return describe_result(writer.path, addition)
 
 
 def transform_map(edit: Edit, new_from_old: Pose, frame: str = "") -> str:

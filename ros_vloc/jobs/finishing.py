@@ -10,8 +10,7 @@ import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import load_method
-from ros_vloc.jobs.building import describe_result, extended_map, solved_draft, warn_of_untraining
-from ros_vloc.mapping.editing import Edited
+from ros_vloc.jobs.building import warn_of_untraining, write_extended, write_solved
 from ros_vloc.mapping.extension import Extension, FetchedKeyframes, settled_keyframes, temporary_map
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.progress import Progress, silent
@@ -51,15 +50,15 @@ def finish_map(
             old = FetchedKeyframes([partial(draft.__getitem__, i) for i in range(inherited)])
             solved = reconstruct(old, draft.kind, progress)
             base = opened.enter_context(temporary_map(draft.header, old.__getitem__, solved))
-        keyframes, structure = (
-            _recovered(draft, base, progress) if base else solved_draft(draft, progress)
-        )
-        writer.finish(draft.header, keyframes, structure)
+        if base:
+            summary = write_extended(writer, _recovered(draft, base, progress), draft, progress)
+        else:
+            summary = write_solved(writer, draft, progress)
         if output:
             holder.discard_draft()
         elif base:
             warn_of_untraining(base)
-    return describe_result(writer.path, structure)
+    return summary
 
 
 def _map_extended_by(draft: MapFile, path: Path) -> Map | None:
@@ -80,9 +79,9 @@ def _map_extended_by(draft: MapFile, path: Path) -> Map | None:
     return None
 
 
-def _recovered(draft: MapFile, base: Map, progress: Progress) -> Edited:
+def _recovered(draft: MapFile, base: Map, progress: Progress) -> Extension:
     """A stopped extension's keyframes have yet to be held against each other."""
     extension = Extension(base, load_method(draft.kind.name))
     for row in progress(range(len(base), len(draft)), "checking the placements"):
         extension.add(draft[row], None, lambda _, row=row: row)  # type: ignore[misc]
-    return extended_map(extension, draft, progress)
+    return extension

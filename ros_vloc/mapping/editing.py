@@ -18,7 +18,7 @@ from ros_vloc.mapping.scene import Keyframes
 from ros_vloc.progress import Progress
 from ros_vloc.retrieval.index import index_images, plain_index
 from ros_vloc.store.reader import Map
-from ros_vloc.store.records import LOOKALIKES, TRAINED, Keyframe, Quality, Structure
+from ros_vloc.store.records import LOOKALIKES, TRAINED, Addition, Keyframe, Structure
 from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariances
 
 Edited = tuple[Callable[[int], Keyframe], Structure]
@@ -29,8 +29,8 @@ NEAREST, ALIKE = 12, 6
 REGROWTH = 1.25
 
 
-def grafted(base: Map, keyframes: Keyframes, progress: Progress) -> tuple[Edited, Quality]:
-    """`base` as it is, with the keyframes after its own added; and how well those agreed with it.
+def grafted(base: Map, keyframes: Keyframes, progress: Progress) -> Addition:
+    """What the keyframes after `base`'s own add to it. Its quality is how well they agreed with it.
 
     They are solved with only the old keyframes near them. Nothing of the old map is touched, so
     removing the new keyframes gives it back.
@@ -39,11 +39,11 @@ def grafted(base: Map, keyframes: Keyframes, progress: Progress) -> tuple[Edited
     near = _keyframes_near(base, (keyframes[index] for index in range(count, len(keyframes))))
     rows = [*near, *range(count, len(keyframes))]
     solved = FetchedKeyframes([partial(keyframes.__getitem__, row) for row in rows])
-    joint, old, first = reconstruct(solved, base.kind, progress), base.structure(), len(near)
+    joint, first = reconstruct(solved, base.kind, progress), len(near)
     # For each joint landmark, the old one that it is. The spare last entries serve the id -1.
     same = np.full(len(joint.points) + 1, -1)
     for ids, row in zip(joint.landmark_ids, near, strict=False):
-        old_ids = old.landmark_ids[row]
+        old_ids = base.landmark_ids(row)
         both = (ids >= 0) & (old_ids >= 0)
         same[ids[both]] = old_ids[both]
     # Two that are taken for one old landmark could give it to a keyframe twice.
@@ -51,11 +51,12 @@ def grafted(base: Map, keyframes: Keyframes, progress: Progress) -> tuple[Edited
     for index in range(first, len(solved)):
         ids = joint.landmark_ids[index]
         known = np.flatnonzero(same[ids] >= 0)
-        missed = misses(solved[index], joint.poses[index], old.points[same[ids[known]]], known)
+        points = base.landmarks(same[ids[known]]).points
+        missed = misses(solved[index], joint.poses[index], points, known)
         same[ids[known[missed > OWN_PIXELS]]] = -1
     added = np.setdiff1d(np.concatenate(joint.landmark_ids[first:]), [-1])
     added = added[same[added] < 0]
-    same[added] = len(old.points) + np.arange(len(added))
+    same[added] = base.landmark_count + np.arange(len(added))
 
     doubles = joint.arrays[LOOKALIKES]
     new_positions = np.array([pose.translation for pose in joint.poses[first:]])
@@ -69,21 +70,18 @@ def grafted(base: Map, keyframes: Keyframes, progress: Progress) -> tuple[Edited
         return base[index] if index < count else keyframes[index]
 
     signatures, arrays = _index_grown(base, keyframe, len(keyframes))
-    structure = Structure(
-        poses=old.poses + joint.poses[first:],
-        points=np.concatenate([old.points, joint.points[added]]),
-        covariances=np.concatenate([old.covariances, joint.covariances[added]]),
-        landmark_ids=old.landmark_ids + [same[ids] for ids in joint.landmark_ids[first:]],
-        quality=old.quality,
-        signatures=signatures,
-        arrays=arrays
-        | {
-            LOOKALIKES: doubles,
-            KEYFRAME_COVARIANCES: np.concatenate([settled, unsettled], dtype=np.float32),
-        },
-        inherited=count,
+    arrays[LOOKALIKES] = doubles
+    arrays[KEYFRAME_COVARIANCES] = np.concatenate([settled, unsettled], dtype=np.float32)
+    return Addition(
+        joint.poses[first:],
+        joint.points[added],
+        joint.covariances[added],
+        [same[ids] for ids in joint.landmark_ids[first:]],
+        joint.quality,
+        signatures,
+        arrays,
+        beside=near,
     )
-    return (keyframe, structure), joint.quality
 
 
 def _keyframes_near(base: Map, keyframes: Iterable[Keyframe]) -> list[int]:
@@ -99,7 +97,10 @@ def _keyframes_near(base: Map, keyframes: Iterable[Keyframe]) -> list[int]:
 def _index_grown(
     base: Map, keyframe: Callable[[int], Keyframe], count: int
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The vocabulary is learned again each time that the map has grown by a set share."""
+    """The vocabulary is learned again each time that the map has grown by a set share.
+
+    Otherwise the signatures are only those of the new keyframes.
+    """
     if int(math.log(count, REGROWTH)) > int(math.log(len(base), REGROWTH)):
         return index_images(lambda index: keyframe(index).features, count)
     vocabulary = plain_index(base).vocabulary
@@ -108,7 +109,7 @@ def _index_grown(
         for index in range(len(base), count)
     ]
     arrays = {name: x for name, x in base.arrays.items() if not name.startswith(TRAINED)}
-    return np.concatenate([base.signatures, added]), arrays
+    return np.array(added), arrays
 
 
 def _found_at(doubles: np.ndarray, positions: np.ndarray) -> np.ndarray:

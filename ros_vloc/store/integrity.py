@@ -35,13 +35,17 @@ _SIGNATURE_BYTES, _SIGNATURE_WORDS = 2048, 32
 Rows = Sequence[Any]
 
 
-def write_checksums(database: sqlite3.Connection) -> None:
+def write_checksums(database: sqlite3.Connection, untouched: Mapping[str, int]) -> None:
+    """So many of a table's first rows are `untouched` since it was last given checksums, if ever."""
+    stored = database.execute("SELECT value FROM meta WHERE key = ?", (CHECKSUMS,)).fetchone()
+    earlier = json.loads(stored[0]) if stored else {}
     sums: dict[str, Any] = {table: _named_sums(database, table) for table in ("meta", "arrays")}
     trained = {n: sums["arrays"].pop(n) for n in list(sums["arrays"]) if n.startswith(TRAINED)}
     for table, size in BLOCK_ROWS.items():
-        blocks = range(-(-row_count(database, table) // size))
+        kept = base64.b64decode(earlier.get(table, ""))[: 4 * (untouched.get(table, 0) // size)]
+        blocks = range(len(kept) // 4, -(-row_count(database, table) // size))
         values = np.array([_checksum(_block(database, table, block)) for block in blocks], "<u4")
-        sums[table] = base64.b64encode(values.tobytes()).decode()
+        sums[table] = base64.b64encode(kept + values.tobytes()).decode()
     for key, value in ((CHECKSUMS, sums), (TRAINED_CHECKSUMS, trained)):
         if value:
             database.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))

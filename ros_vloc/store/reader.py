@@ -224,6 +224,13 @@ class Map(MapFile):
             for table in BLOCK_ROWS:
                 self._checker.check_table(table)
 
+    def check_before_adding(self) -> None:
+        """Check the rows that will get a new checksum, which would vouch for their damage."""
+        if CHECKSUMS in self._meta:
+            self.landmarks(np.array([self.landmark_count - 1]))
+        else:
+            self.check_whole()
+
     @cached_property
     def signatures(self) -> np.ndarray:
         with self._reading():

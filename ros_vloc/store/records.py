@@ -97,10 +97,19 @@ class Structure:
     signatures: np.ndarray
     #: The vocabulary, and whatever else was learned from the map.
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
-    #: So many keyframes, from the first, are an earlier map's, whose landmarks keep their descriptors.
-    inherited: int = 0
     #: Sentences for whoever made the map, on where it is weak. They are not stored.
     advice: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Addition(Structure):
+    """Only what is added to a map. Its landmark ids go on from that map's.
+
+    Its arrays are the whole map's, and so are its signatures if the vocabulary is new.
+    """
+
+    #: The map's keyframes that these may share landmarks with.
+    beside: Sequence[int] = ()
 
 
 @dataclass(frozen=True, eq=False)

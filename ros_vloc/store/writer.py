@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import sqlite_utils
+from scipy import sparse
 
 from ros_vloc.errors import VlocError
 from ros_vloc.expect import as_path
@@ -23,9 +24,9 @@ from ros_vloc.output import Output, check_output, put_in_place, writing
 from ros_vloc.store import schema
 from ros_vloc.store.covisibility import covisibility, strongest_links
 from ros_vloc.store.deviations import KEPT, Deviations
-from ros_vloc.store.integrity import write_checksums
+from ros_vloc.store.integrity import TRAINED_CHECKSUMS, row_count, write_checksums
 from ros_vloc.store.reader import Map, MapFile, journal_of
-from ros_vloc.store.records import Header, Keyframe, Structure
+from ros_vloc.store.records import Addition, Header, Keyframe, Structure
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,10 @@ _DESCRIPTORS = (
     "CROSS JOIN landmarks ON landmarks.id = wanted.value"
 )
 _INSERT_KEYFRAME = f"INSERT INTO keyframes VALUES (:{', :'.join(schema.TABLES['keyframes'])})"
+_UNFINISH = """
+    DELETE FROM meta WHERE key != 'header';
+    UPDATE keyframes SET anchored = 1, given_pose = (SELECT pose FROM placements WHERE id = keyframes.id);
+"""
 
 
 class MapWriter:
@@ -112,11 +117,18 @@ class MapWriter:
                 "(`overwrite` on the node)"
             )
 
-    def start(self, header: Header, keyframes: Iterable[Keyframe] = ()) -> None:
-        """Begin a draft, with these keyframes in it."""
+    def start(self, base: Header | Map, keyframes: Iterable[Keyframe] = ()) -> None:
+        """Begin a draft with these keyframes, after those of any map, anchored where it has them."""
         with self._new_file(self._hidden_draft) as database:
-            _create_tables(database, header)
-            self.keyframes = _insert_keyframes(database, keyframes)
+            if isinstance(base, Map):
+                base.copy_into(database)
+                database.executescript(_UNFINISH)
+            else:
+                _create_tables(database, base)
+            first = row_count(database, "keyframes")
+            rows = itertools.starmap(schema.keyframe_row, enumerate(keyframes, first))
+            database.executemany(_INSERT_KEYFRAME, rows)
+            self.keyframes = row_count(database, "keyframes")
         self._open_draft()
 
     def resume(self) -> None:
@@ -152,9 +164,26 @@ class MapWriter:
         """Put a finished map in place, all at once. Those who have the old one open keep it."""
         with self._new_map() as database:
             _create_tables(database, header)
-            _insert_structure(
-                database, keyframe_at, structure, KINDS[header.features].descriptor_length
-            )
+            length = KINDS[header.features].descriptor_length
+            _insert_structure(database, keyframe_at, structure, length)
+            links = covisibility(structure.landmark_ids, len(structure.points))
+            _set_neighbours(database, np.arange(len(structure.poses)), links)
+
+    def extend(self, base: Map, keyframe_at: Callable[[int], Keyframe], addition: Addition) -> None:
+        """Put a copy of a map in place, all at once, with keyframes added. Its own are not read."""
+        base.check_before_adding()
+        new = range(len(base), len(base) + len(addition.poses))
+        # The neighbours of those beside the new keyframes are needed to rank the new among them.
+        around = {int(other) for index in addition.beside for other in base.neighbours(index)}
+        old = [*addition.beside, *sorted(around - {*addition.beside})]
+        ids = addition.landmark_ids + [base.landmark_ids(index) for index in old]
+        links = covisibility(ids, base.landmark_count + len(addition.points))
+        with self._new_map(keyframes=len(base), landmarks=base.landmark_count) as database:
+            base.copy_into(database)
+            database.execute("DELETE FROM arrays")
+            database.execute("DELETE FROM meta WHERE key = ?", (TRAINED_CHECKSUMS,))
+            _insert_structure(database, keyframe_at, addition, base.kind.descriptor_length)
+            _set_neighbours(database, np.r_[new, old], links[: len(new) + len(addition.beside)])
 
     def copy(self, map_: Map, arrays: Mapping[str, np.ndarray]) -> None:
         """Put a copy of a map in place, all at once, with these arrays added or replaced."""
@@ -219,10 +248,10 @@ class MapWriter:
         self.draft_path = self._hidden_draft
 
     @contextmanager
-    def _new_map(self) -> Iterator[sqlite3.Connection]:
+    def _new_map(self, **untouched: int) -> Iterator[sqlite3.Connection]:
         with self._new_file(self._scratch) as database:
             yield database
-            write_checksums(database)
+            write_checksums(database, untouched)
         with writing(self.path):
             if self.draft_path != self.path:
                 if _version(self.path) not in (self._found, None):
@@ -281,21 +310,17 @@ def _create_tables(connection: sqlite3.Connection, header: Header) -> None:
     connection.execute("INSERT INTO meta VALUES ('header', ?)", (json.dumps(keys),))
 
 
-def _insert_keyframes(database: sqlite3.Connection, keyframes: Iterable[Keyframe]) -> int:
-    rows = (schema.keyframe_row(index, keyframe) for index, keyframe in enumerate(keyframes))
-    return max(0, database.executemany(_INSERT_KEYFRAME, rows).rowcount)
-
-
 def _insert_structure(
     database: sqlite3.Connection,
     keyframe_at: Callable[[int], Keyframe],
     structure: Structure,
     length: int,
 ) -> None:
-    _insert_landmarks(database, keyframe_at, structure, length)
-    links = strongest_links(covisibility(structure.landmark_ids, len(structure.points)), NEIGHBOURS)
-    placements = zip(structure.landmark_ids, structure.poses, links, strict=True)
-    for index, (ids, pose, (near, _)) in enumerate(placements):
+    """After any keyframes and landmarks that are there."""
+    first = row_count(database, "keyframes")
+    _insert_landmarks(database, lambda row: keyframe_at(first + row), structure, length)
+    placements = zip(structure.landmark_ids, structure.poses, strict=True)
+    for index, (ids, pose) in enumerate(placements, first):
         keyframe = keyframe_at(index)
         stored = keyframe.features.descriptors.copy()
         rows = np.flatnonzero(ids[:KEPT] >= 0)
@@ -306,15 +331,26 @@ def _insert_structure(
         most_spare = len(ids) if keyframe.deviations else schema.SPARE_KEYPOINTS
         row = schema.keyframe_row(index, replace(keyframe, deviations=deviations), ids, most_spare)
         database.execute(_INSERT_KEYFRAME, row)
-        placement = index, schema.pack_pose(pose), near.astype("<i4").tobytes()
-        database.execute("INSERT INTO placements VALUES (?, ?, ?)", placement)
         database.execute(
-            "INSERT INTO signatures VALUES (?, ?)", (index, structure.signatures[index].tobytes())
+            "INSERT INTO placements VALUES (?, ?, x'')", (index, schema.pack_pose(pose))
         )
-    _insert_arrays(database, structure.arrays)
-    database.execute(
-        "INSERT INTO meta VALUES ('quality', ?)", (json.dumps(asdict(structure.quality)),)
+    signatures = structure.signatures
+    rows = enumerate(
+        map(np.ndarray.tobytes, signatures), first + len(structure.poses) - len(signatures)
     )
+    database.executemany("INSERT OR REPLACE INTO signatures VALUES (?, ?)", rows)
+    _insert_arrays(database, structure.arrays)
+    quality = json.dumps(asdict(structure.quality))
+    database.execute("INSERT OR REPLACE INTO meta VALUES ('quality', ?)", (quality,))
+
+
+def _set_neighbours(
+    database: sqlite3.Connection, keyframes: np.ndarray, links: sparse.csr_matrix
+) -> None:
+    """`links` has a column for each of `keyframes`, and a row for each of the first of them."""
+    for index, (near, _) in zip(keyframes, strongest_links(links, NEIGHBOURS), strict=False):
+        update = keyframes[near].astype("<i4").tobytes(), int(index)
+        database.execute("UPDATE placements SET neighbours = ? WHERE id = ?", update)
 
 
 def _insert_landmarks(
@@ -324,22 +360,22 @@ def _insert_landmarks(
     length: int,
 ) -> None:
     """A landmark's descriptor is the mean of its keypoints'."""
+    known = row_count(database, "landmarks")
     for first in range(0, len(structure.points), _AVERAGED):
         sums = np.zeros((min(_AVERAGED, len(structure.points) - first), length), np.float32)
-        settled = np.zeros(len(sums), bool)
+        low = known + first
         for index, ids in enumerate(structure.landmark_ids):
-            if index == structure.inherited:
-                settled[:] = sums.any(axis=1)
-            rows = np.flatnonzero((ids >= first) & (ids < first + len(sums)))
-            if len(rows := rows[~settled[ids[rows] - first]]):
-                sums[ids[rows] - first] += keyframe_at(index).features.descriptors[rows]
+            if len(rows := np.flatnonzero((ids >= low) & (ids < low + len(sums)))):
+                sums[ids[rows] - low] += keyframe_at(index).features.descriptors[rows]
         for start in range(0, len(sums), _BLOCK):
             descriptors = schema.pack_descriptors(sums[start : start + _BLOCK])
             block = slice(first + start, first + start + len(descriptors))
             geometry = np.zeros(len(descriptors), schema.GEOMETRY)
             geometry["point"] = structure.points[block]
             geometry["covariance"] = structure.covariances[(block, *schema.UPPER_TRIANGLE)]
-            records = zip(itertools.count(block.start), _blobs(geometry), _blobs(descriptors))
+            records = zip(
+                itertools.count(known + block.start), _blobs(geometry), _blobs(descriptors)
+            )
             database.executemany("INSERT INTO landmarks VALUES (?, ?, ?)", records)
 
 
