@@ -100,7 +100,6 @@ def test_keyframe_covariances_hold_the_truth_and_are_not_vague(report, aligned, 
     assert np.median(sigmas) < max(3 * np.median(sizes), 0.001)
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="its exact neighbours vouch for it")
 def test_one_bad_pose_among_good_ones_is_put_right():
     given = list(BASES)
     given[10] = given[10].moved(np.array([0.04, 0, 0, 0, 0, np.radians(0.7)]))

@@ -78,8 +78,12 @@ class Prior(ABC):
         """The Jacobian and the errors, in sigmas and under a Cauchy loss: a jump must bend nothing."""
         jacobian, errors, sigmas = self._terms(poses)
         sizes = np.mean((errors / sigmas).reshape(-1, 3) ** 2, axis=1)
-        weights = 1 / sigmas.ravel() / np.repeat(np.sqrt(1 + sizes / ROBUST_SIGMAS**2), 3)
+        weights = 1 / sigmas.ravel() / np.repeat(np.sqrt(self._leeway(sizes)), 3)
         return sparse.csr_matrix(sparse.diags(weights) @ jacobian), errors.ravel() * weights
+
+    def _leeway(self, squares: np.ndarray) -> np.ndarray:
+        """How many times their variance errors of these mean squares, in sigmas, are given."""
+        return 1 + squares / ROBUST_SIGMAS**2
 
     def learn(
         self,
@@ -123,6 +127,10 @@ class Places(Prior):
             np.tile(self.sigmas[0, KINDS] * self._units, (len(poses), 1)),
         )
 
+    def _leeway(self, squares: np.ndarray) -> np.ndarray:
+        """A blunder is let go altogether: the other poses still hold the map."""
+        return super()._leeway(squares) + (squares / ROBUST_SIGMAS**2) ** 2
+
 
 class FirstGuess(Places):
     """Poses that were solved from the same images. They hold the frame and the scale, loosely."""
@@ -163,6 +171,11 @@ class Odometry(Prior):
             lenses + np.flatnonzero(~scene.anchored),
             len(self.others) + np.arange(len(self._steps)),
         ]
+
+    @property
+    def jitter(self) -> np.ndarray:
+        """(N, 6): each given pose's own error, as a step."""
+        return self.others[self.scene.lens_count :][: len(self.scene)]
 
     def offsets(self, poses: Poses) -> sparse.csr_matrix:
         """From `others` to the steps from the keyframes to the poses reported for them."""

@@ -168,11 +168,16 @@ def _settle_poses(
     if drift.sigmas > (SUSPECTED if loops else BELIEVED):
         state = work.adjust(work.match_again(state, odometry, couples, FINE_PIXELS), odometry)
         state, spread = _in_given_frame(state, odometry)
+        # With no good poses to hold it, the map bends by the errors that its keypoints share.
+        bend = np.diag(np.repeat([distance, 1], 3) * _settled_to(state, scene)) ** 2
+        spread[~scene.anchored] += bend
         return state, odometry, spread
 
     places = Places(odometry)
-    tracks = state.tracks.carried(scene, state.poses, scene.given)
-    state = work.adjust(Adjusted(scene.given, tracks, ROUGH_PIXELS / 6), places)
+    # Begun at the given poses, a bad one among good ones would be held where it is.
+    poses = scene.given.moved(-odometry.jitter * ~scene.anchored[:, None])
+    tracks = state.tracks.carried(scene, state.poses, poses)
+    state = work.adjust(Adjusted(poses, tracks, ROUGH_PIXELS / 6), places)
     state = work.adjust(work.match_again(state, places, couples, FINE_PIXELS), places)
     spread = covariances(state, places)
     spread[~scene.anchored] += drift.left_in()[~scene.anchored]
@@ -196,8 +201,7 @@ def _in_given_frame(state: Adjusted, odometry: Odometry) -> tuple[Adjusted, np.n
 def _quality(state: Adjusted, prior: Prior, loops: int) -> Quality:
     shifts = np.linalg.norm(state.poses.positions - prior.scene.given.positions, axis=1)
     jitter = np.sqrt(np.mean(prior.sigmas[0, KINDS].reshape(2, 3) ** 2, axis=1))
-    # However rough the given poses were, the images settle them to about this.
-    settled = 2 * state.pixel_sigma * float(np.median(prior.scene.pixel_sizes))
+    settled = _settled_to(state, prior.scene)
     share, radians = (settled, settled) if floats(prior) else np.minimum(jitter, settled)
     return Quality(
         state.pixel_sigma,
@@ -207,6 +211,11 @@ def _quality(state: Adjusted, prior: Prior, loops: int) -> Quality:
         float(shifts.max()),
         loops,
     )
+
+
+def _settled_to(state: Adjusted, scene: Scene) -> float:
+    """However rough the given poses were, the images settle them to about this angle."""
+    return 2 * state.pixel_sigma * float(np.median(scene.pixel_sizes))
 
 
 def _distance_to_scene(scene: Scene, tracks: Tracks) -> float:
