@@ -6,14 +6,14 @@ import pytest
 
 from ros_vloc import Map, MapBuilder, MappingSettings, Pose
 from ros_vloc.features.method import KINDS
-from ros_vloc.geometry.pose import BODY_FROM_OPTICAL
+from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, CHI2_95
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.picker import KeyframePicker, Verdict
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.sources.pose_lists import tum_line
 from ros_vloc.store.records import Keyframe
-from ros_vloc.store.uncertainty import keyframe_covariance
+from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariance
 from support import assert_close
 from support.extraction import remembering
 from support.folders import write_tum
@@ -206,18 +206,21 @@ def errors_with_drift(superpoint, made_once, data):
 
 
 def measure_drift(case, method):
-    """For each of five seeds, the keyframes' median error after a rigid alignment, in cm."""
+    """Means over five seeds, after a rigid alignment: the keyframes' median error in cm, and the
+    share of them whose 95% region holds the truth."""
     frames = frames_of(case, "map")
     maker = KeyframeMaker(method, MappingSettings(), case, needs_poses=True)
     made = {row: k for row, f in enumerate(frames) if isinstance(k := maker.make(f), Keyframe)}
-    medians = []
+    rows = []
     for seed in range(5):
         given = drifted(frames, seed)
         keyframes = [replace(k, given_pose=given[row].map_from_camera) for row, k in made.items()]
-        poses = reconstruct(keyframes, KINDS["superpoint"]).poses
-        errors = keyframe_errors(poses, [keyframe.given_pose for keyframe in made.values()])
-        medians.append(100 * np.median(np.linalg.norm(errors[:, :3], axis=1)))
-    return medians
+        structure = reconstruct(keyframes, KINDS["superpoint"])
+        errors = keyframe_errors(structure.poses, [k.given_pose for k in made.values()])
+        spread = structure.arrays[KEYFRAME_COVARIANCES].astype(float)
+        held = errors[:, None] @ np.linalg.solve(spread, errors[:, :, None]) < CHI2_95
+        rows.append((100 * np.median(np.linalg.norm(errors[:, :3], axis=1)), held.mean()))
+    return np.mean(rows, axis=0)
 
 
 UNKNOWN_SCALE = pytest.mark.xfail(
@@ -227,8 +230,13 @@ UNKNOWN_SCALE = pytest.mark.xfail(
 
 @pytest.mark.parametrize("case", ["lounge", pytest.param("castle", marks=UNKNOWN_SCALE)])
 def test_drift_and_a_jump_leave_at_most_twice_the_error_of_a_fix(case, errors_with_drift):
-    assert np.mean(errors_with_drift(case)) < 2 * HLOC[case][1]
+    assert errors_with_drift(case)[0] < 2 * HLOC[case][1]
 
 
 def test_drift_round_the_castle_is_mostly_taken_out(errors_with_drift):
-    assert np.mean(errors_with_drift("castle")) < 10
+    assert errors_with_drift("castle")[0] < 10
+
+
+@pytest.mark.parametrize("case", ["lounge", "castle"])
+def test_a_drifting_maps_covariances_mostly_hold_the_truth(case, errors_with_drift):
+    assert errors_with_drift(case)[1] > 0.7

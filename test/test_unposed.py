@@ -8,9 +8,12 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
+from test_world import EARTH_FROM_MAP, assert_georeferenced
+from test_world import write_photo as write_gps_photo
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import load_method
+from ros_vloc.geometry.earth import geodetic
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
 from ros_vloc.mapping.keyframes import KeyframeMaker
@@ -114,6 +117,33 @@ def test_tags_give_the_scale_and_strays_are_named(walk, tmp_path, vloc):
     said = vloc("build", tmp_path / "photos", tmp_path / "a.db", *SIFT, "--tag-size", TAG_SIZE)
     assert "1 of 9 keyframes" in said and "left out: 8.jpg." in said
     assert against(tmp_path / "a.db", walk)[1] == pytest.approx(1, abs=0.015)
+
+
+def test_a_tag_gives_up_where_the_camera_never_turned(tagged_room, tmp_path, vloc):
+    nod = Pose.from_vectors((0, 0.15, 0), (0, 0, 0))  # which the cameras alone would take for level
+    bases = [sidestep(share, turning=False) @ nod for share in np.linspace(0.3, 1, 5)]
+    frames = list(scenes.film(tagged_room, bases, 1, CAMERA))
+    options = *SIFT, "--poses", "none", "--tag-size", TAG_SIZE
+    said = vloc("build", write_tum(tmp_path / "walk", frames), tmp_path / "a.db", *options)
+    assert "Up is from the tags" in said and against(tmp_path / "a.db", frames)[2] < 2
+
+
+@pytest.mark.parametrize("size", [100, 1])
+def test_photos_with_gps_make_a_map_on_earth_if_they_cover_enough_ground(
+    walk, size, tmp_path, vloc
+):
+    """The room is taken for a place of so many times its size."""
+    (photos := tmp_path / "photos").mkdir()
+    (photos / "camera.yaml").write_text(calibration_text(CAMERA))
+    truth = size * np.array([frame.map_from_camera.translation for frame in walk])
+    noise = np.random.default_rng(0).normal(0, 0.3, truth.shape)
+    for index, (frame, at) in enumerate(zip(walk, truth + noise, strict=True)):
+        write_gps_photo(photos / f"{index}.jpg", frame.image, geodetic(EARTH_FROM_MAP.apply(at)))
+    said = vloc("build", photos, tmp_path / "a.db", *SIFT)
+    assert ("has no scale" in said) == ("not georeferenced" in said) == (size == 1)
+    assert Map(tmp_path / "a.db").header.scaled == (size > 1)
+    if size > 1:
+        assert_georeferenced(tmp_path / "a.db", truth, 2)
 
 
 def test_depth_gives_the_scale_and_an_imu_gives_up(tagged_room, tmp_path, vloc):

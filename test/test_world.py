@@ -224,7 +224,8 @@ def assert_georeferenced(path, true_positions, metres):
 @pytest.mark.parametrize("mapped_from_it", [False, True])
 def test_a_bag_georeferences_a_map_for_good(small_map, rtk_bag, vloc, mapped_from_it):
     if mapped_from_it:
-        vloc("build", rtk_bag, small_map, "--features", "sift", "--overwrite")
+        vloc("build", rtk_bag, small_map, "--features", "sift", "--overwrite", "--no-gps")
+        assert not Map(small_map).header.georeference
     positions = Map(small_map).positions
     assert "-33.4" in vloc("transform", small_map, "--gps", rtk_bag, "--in-place")
     assert_georeferenced(small_map, positions, 0.03)
@@ -232,6 +233,13 @@ def test_a_bag_georeferences_a_map_for_good(small_map, rtk_bag, vloc, mapped_fro
     assert_georeferenced(small_map, positions, 0.03)
     assert "left out" in vloc("transform", small_map, "--distance", 0, 5, 2, "--in-place")
     assert not Map(small_map).header.georeference
+
+
+def test_a_build_is_georeferenced_by_itself_and_keeps_its_frame(small_lap, rtk_bag, tmp_path, vloc):
+    assert "is georeferenced" in vloc("build", rtk_bag, tmp_path / "a.db", "--features", "sift")
+    truth = np.array([frame.map_from_camera.translation for frame in small_lap])
+    assert np.abs(Map(tmp_path / "a.db").positions - truth).max() < 0.005
+    assert_georeferenced(tmp_path / "a.db", truth, 0.03)
 
 
 def test_the_relocaliser_gives_gps_from_a_georeferenced_map(small_map, small_lap, rtk_bag, vloc):

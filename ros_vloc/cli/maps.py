@@ -41,6 +41,11 @@ def register(commands: Any) -> None:
         default="colmap",
         help="With no poses: what solves for them. Default: colmap.",
     )
+    parser.add_argument(
+        "--no-gps",
+        action="store_true",
+        help="Do not place the map on Earth by the recording's GPS.",
+    )
 
     parser = command(commands, "finish", finish, "map")
     parser.add_argument("-o", "--output", type=path, help="The new map, if not MAP.")
@@ -129,6 +134,7 @@ def build(options: Namespace) -> None:
             progress_bar,
             options.tag_size,
             options.solver,
+            not options.no_gps,
         )
     )
 

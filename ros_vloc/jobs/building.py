@@ -33,6 +33,12 @@ from ros_vloc.store.writer import MapWriter
 
 log = logging.getLogger(__name__)
 
+NO_SCALE = (
+    "The map has no scale: its lengths are not metres, and no robot can drive by it. Give it "
+    "one with `vloc transform` (--distance, --points, --trajectory or --gps), or build with "
+    "--tag-size."
+)
+
 
 class MapBuilder:
     """Frames in, a map out. Each keyframe is on the disk by the time `add` returns."""
@@ -147,16 +153,20 @@ def build_map(
     progress: Progress = silent,
     tag_size: float = 0.0,
     solver: str = "colmap",
+    gps: bool = True,
 ) -> str:
     """Map a recording. Returns a summary for people.
 
     For one with no poses, `tag_size` is the side in metres of the AprilTags that it shows, and
-    `solver` names what solves for the poses.
+    `solver` names what solves for the poses. With `gps`, any that the recording has places the map.
     """
+    from ros_vloc.jobs.georeferencing import georeference_built  # rosbags takes a while to import
+
     settings = or_default("settings", settings, MappingSettings)
     request = or_default("request", request, Request)
     expect("tag_size", tag_size, int, float)
     expect("solver", solver, str)
+    expect("gps", gps, bool)
     source, path = as_path("the source", source), as_path("the map", path)
     unposed = request.ignores_poses or (not request.poses and is_footage(source))
     request = replace(request, wants_poses=not unposed, wants_depth=settings.depth)
@@ -167,10 +177,12 @@ def build_map(
             raise VlocError("poses give the scale, so --tag-size is only for --poses none")
         if solver != "colmap":
             raise VlocError("the recording's poses are used, so --solver is only for --poses none")
-        return _feed(MapBuilder(path, frames.name, settings, runtime), frames, progress)
+        summary = _feed(MapBuilder(path, frames.name, settings, runtime), frames, progress)
+        return summary + (georeference_built(path, frames, keep_frame=True) if gps else "")
     structure, skipped = build_unposed(frames, path, settings, runtime, progress, tag_size, solver)
     frames.warn_of_skipped()
-    return describe_result(path, structure, solved=True) + _passed_over(skipped)
+    on_earth = georeference_built(path, frames, keep_frame=False) if gps else ""
+    return describe_result(path, structure, solved=True) + _passed_over(skipped) + on_earth
 
 
 def extend_map(
@@ -206,9 +218,10 @@ def describe_result(path: Path, structure: Structure, solved: bool = False) -> s
             else f"Poses moved by {100 * quality.median_shift:.1f} cm (median) and "
             f"{100 * quality.largest_shift:.1f} cm at most{loops}."
         )
+        advice = [*structure.advice] + [NO_SCALE] * (not map_.header.scaled and solved)
         return (
             f"{path}: {len(map_)} keyframes, {map_.landmark_count} landmarks, "
-            f"{path.stat().st_size / 1e6:.1f} MB. {' '.join([change] * (not solved) + [*structure.advice])}"
+            f"{path.stat().st_size / 1e6:.1f} MB. {' '.join([change] * (not solved) + advice)}"
         )
 
 

@@ -13,7 +13,7 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.jobs.placing import fixes_of
 from ros_vloc.output import Output, check_output
 from ros_vloc.progress import Progress, silent
-from ros_vloc.sources.gps import fix_in_photo, fixes_in_bag
+from ros_vloc.sources.gps import GpsFix, fix_in_photo, fixes_in_bag
 from ros_vloc.sources.photos import PhotoSource
 from ros_vloc.sources.sensors import SensorBag, open_with_sensors
 from ros_vloc.sources.source import Request
@@ -69,9 +69,7 @@ def fit_to_gps(
         poses = _mapped_from(source, map_)
     elif isinstance(source, PhotoSource):
         # Their stamps are only their order, which a photo more would change, so they are localised.
-        offset = round(request.camera.time_offset * SECOND)
-        tags = (fix_in_photo(file, stamp + offset) for stamp, file in source.files.items())
-        fixes = [fix for fix in tags if fix]
+        fixes = fixes_in_photos(source)
     else:
         raise VlocError(f"{path} is neither a bag nor photos, so it has no GPS that can be read")
     if not fixes:
@@ -80,6 +78,12 @@ def fit_to_gps(
         frame.stamp: fix.map_from_camera for frame, fix in fixes_of(map_, source, runtime, progress)
     }
     return fit_gps(map_, track_of(poses, fixes), terms)
+
+
+def fixes_in_photos(source: PhotoSource) -> list[GpsFix]:
+    offset = round(source.request.camera.time_offset * SECOND)
+    tags = (fix_in_photo(file, stamp + offset) for stamp, file in source.files.items())
+    return [fix for fix in tags if fix]
 
 
 def _mapped_from(source: SensorBag, map_: Map) -> dict[int, Pose]:

@@ -24,7 +24,13 @@ from ros_vloc.mapping.scene import Keyframes
 from ros_vloc.mapping.unposed import gauge
 from ros_vloc.mapping.unposed.placing import Placed, place, posed
 from ros_vloc.mapping.unposed.solver import Lenses, Part
-from ros_vloc.mapping.unposed.tags import Sightings, TagFinder, scale_by_tags
+from ros_vloc.mapping.unposed.tags import (
+    Sightings,
+    TagFinder,
+    level_lines,
+    measure_tags,
+    scale_by_tags,
+)
 from ros_vloc.progress import Progress
 from ros_vloc.settings import MappingSettings, RuntimeSettings
 from ros_vloc.sources.footage import guessed_camera
@@ -96,8 +102,9 @@ def build_unposed(
         with MapFile(writer.draft_path) as draft:
             lenses = Lenses.CALIBRATED if source.is_calibrated else Lenses.GUESSED
             placed = place(draft, method, lenses, progress, reading.stated, solve)
-            scale, of_scale = _scale(draft, placed.part, reading, tag_size)
-            up, of_up = _up(source, draft, placed.part)
+            tags = measure_tags(placed.part, reading.sightings) if tag_size else []
+            scale, of_scale = _scale(draft, placed.part, reading, tags, tag_size)
+            up, of_up = _up(source, draft, placed.part, tags)
             part = gauge.levelled(placed.part, up, scale or 1.0)
             keyframes = posed(draft, part, with_depth=bool(scale))
             structure = reconstruct(keyframes, method.kind, progress, solved=True)
@@ -106,35 +113,36 @@ def build_unposed(
                 camera = keyframes[0].camera
                 degrees = 2 * math.degrees(math.atan(camera.width / 2 / camera.fx))
                 advice.append(f"The lens was estimated, and sees {degrees:.1f}° across.")
-            structure = replace(structure, advice=tuple(advice))
+            structure = replace(structure, advice=tuple(filter(None, advice)))
             writer.finish(replace(header, scaled=bool(scale)), keyframes.__getitem__, structure)
     return structure, reading.skipped
 
 
 def _scale(
-    keyframes: Keyframes, part: Part, reading: _Reading, tag_size: float
+    keyframes: Keyframes, part: Part, reading: _Reading, tags: list[np.ndarray], tag_size: float
 ) -> tuple[float | None, str]:
     if tag_size:
-        return scale_by_tags(part, reading.sightings, tag_size), "The scale is from the tags."
+        return scale_by_tags(tags, tag_size), "The scale is from the tags."
     if scale := gauge.scale_by_depth(keyframes, part):
         return scale, "The scale is from the depth images."
     if scale := gauge.scale_by_rig(keyframes, part, reading.mounts):
         return scale, "The scale is from the distance between the cameras."
-    return None, (
-        "The map has no scale: its lengths are not metres, and no robot can drive by it. Give it "
-        "one with `vloc transform` (--distance, --points, --trajectory or --gps), or build with "
-        "--tag-size."
-    )
+    return None, ""
 
 
-def _up(source: Source, keyframes: Keyframes, part: Part) -> tuple[np.ndarray, str]:
+def _up(
+    source: Source, keyframes: Keyframes, part: Part, tags: list[np.ndarray]
+) -> tuple[np.ndarray, str]:
     views = {index: (keyframes[index].camera_name, keyframes[index].stamp) for index in part.poses}
     forces = forces_about(source, views)
     if (up := gauge.up_by_gravity(part, forces)) is not None:
         return up, "Up is from the IMU."
     if forces:
         log.warning("the IMU's readings do not add up to gravity; check its mount in TF")
-    return gauge.up_by_cameras(part), "Up is only judged by how the camera was held."
+    up = gauge.up_by_cameras(part)
+    if level := [line for corners in tags for line in level_lines(corners, up)]:
+        return gauge.up_by_cameras(part, level), "Up is from the tags and how the camera was held."
+    return up, "Up is only judged by how the camera was held."
 
 
 def _left_out(source: Source, keyframes: Keyframes, placed: Placed) -> Iterator[str]:

@@ -185,12 +185,16 @@ class MapWriter:
             _insert_structure(database, keyframe_at, addition, base.kind.descriptor_length)
             _set_neighbours(database, np.r_[new, old], links[: len(new) + len(addition.beside)])
 
-    def copy(self, map_: Map, arrays: Mapping[str, np.ndarray]) -> None:
+    def copy(
+        self, map_: Map, arrays: Mapping[str, np.ndarray], header: Header | None = None
+    ) -> None:
         """Put a copy of a map in place, all at once, with these arrays added or replaced."""
         map_.check_whole()  # or new checksums would vouch for its damage
         with self._new_map() as database:
             map_.copy_into(database)
             _insert_arrays(database, arrays)
+            if header:
+                _set_header(database, header)
 
     def _hide_as_well_as(self, path: Path) -> None:
         """What is made from a private map is private too, as a copy would be."""
@@ -304,10 +308,14 @@ def _create_tables(connection: sqlite3.Connection, header: Header) -> None:
     database = sqlite_utils.Database(connection, execute_plugins=False)
     for name, columns in schema.TABLES.items():
         database.create_table(name, dict(columns), pk=next(iter(columns)), not_null=set(columns))
+    _set_header(connection, header)
+
+
+def _set_header(connection: sqlite3.Connection, header: Header) -> None:
     # Keys at their defaults are left out, so that every reader of format 1 opens an ordinary map.
     defaults = {each.name: each.default for each in fields(header)}
     keys = {key: value for key, value in asdict(header).items() if value not in (defaults[key], [])}
-    connection.execute("INSERT INTO meta VALUES ('header', ?)", (json.dumps(keys),))
+    connection.execute("INSERT OR REPLACE INTO meta VALUES ('header', ?)", (json.dumps(keys),))
 
 
 def _insert_structure(

@@ -20,6 +20,8 @@ MIN_MEASURES, MAX_SPREAD = 3, 0.1
 MIN_DEPTHS = 20
 SIMULTANEOUS = SECOND // 1000
 GRAVITY = 9.81
+#: Walls and floors are truer than a hand: lines on them count so many times all the cameras.
+LEVEL_VOTES = 4
 
 
 def scale_by_depth(keyframes: Keyframes, part: Part) -> float | None:
@@ -70,11 +72,13 @@ def up_by_gravity(part: Part, forces: Mapping[int, np.ndarray]) -> np.ndarray | 
     return unit(mean) if abs(np.linalg.norm(mean) / GRAVITY - 1) < 0.05 else None
 
 
-def up_by_cameras(part: Part) -> np.ndarray:
-    """Cameras pitch freely but seldom roll, so their x axes are level."""
+def up_by_cameras(part: Part, level: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """Cameras pitch freely but seldom roll, so their x axes are level. So are the `level` lines."""
     across, down, ahead = np.transpose([pose.rotation for pose in part.poses.values()], (2, 0, 1))
     overhead = -unit(down.mean(axis=0))  # which decides if the camera never turns
     votes = across.T @ across / len(across) - 0.01 * np.outer(overhead, overhead)
+    for line in level:
+        votes += LEVEL_VOTES * np.outer(line, line) / len(level)
     up = np.linalg.eigh(votes)[1][:, 0]
     return np.asarray(-up if up @ (down + ahead).mean(axis=0) > 0 else up)
 

@@ -1,4 +1,4 @@
-"""A scale from printed AprilTags of a known size."""
+"""A scale, and which way is up, from printed AprilTags of a known size."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ Sightings = dict[int, np.ndarray]
 MIN_VIEWS, MIN_PARALLAX, MAX_PIXELS = 3, np.radians(5), 3.0
 #: A tag's sides and diagonals, and then the tags, must give one scale to this share.
 MAX_MISFIT = 0.05
+#: A tag within so many degrees of upright or of flat, going by the cameras, is taken to be so.
+MAX_LEAN = 30.0
 _UNIT_SQUARE = pdist([(0, 0), (1, 0), (1, 1), (0, 1)])
 
 
@@ -44,21 +46,34 @@ class TagFinder:
         }
 
 
-def scale_by_tags(part: Part, sightings: Mapping[int, Sightings], size: float) -> float:
-    """`sightings` are by keyframe, and `size` is the side of a tag's black square in metres."""
+def measure_tags(part: Part, sightings: Mapping[int, Sightings]) -> list[np.ndarray]:
+    """Each tag's (4, 3) corners in the part. `sightings` are by keyframe."""
     views = defaultdict(list)
     for index, pose in part.poses.items():
         camera = part.cameras[index]
         for number, corners in sightings[index].items():
             if np.isfinite(rays := camera.rays(corners * camera.size - 0.5)).all():
                 views[number].append((pose, rays, camera.focal))
-    sides = np.array([side for each in views.values() if (side := _side(each))])
-    if not len(sides):
+    tags = [corners for each in views.values() if (corners := _corners(each)) is not None]
+    if not tags:
         cause = "was seen well enough to measure" if views else "was seen"
         raise VlocError(
             f"no AprilTag of the family 36h11 {cause}; it must lie flat and still, and be filmed "
             f"from {MIN_VIEWS} places or more"
         )
+    return tags
+
+
+def level_lines(corners: np.ndarray, rough_up: np.ndarray) -> list[np.ndarray]:
+    """A tag on a wall faces level however it is hung, and one on a floor lies level."""
+    *across, normal = np.linalg.svd(corners - corners.mean(axis=0))[2]
+    slope = np.degrees(np.arcsin(min(abs(normal @ rough_up), 1)))
+    return [normal] if slope < MAX_LEAN else across if slope > 90 - MAX_LEAN else []
+
+
+def scale_by_tags(tags: list[np.ndarray], size: float) -> float:
+    """`size` is the side of a tag's black square in metres."""
+    sides = np.array([np.mean(pdist(corners) / _UNIT_SQUARE) for corners in tags])
     if np.abs(sides / np.median(sides) - 1).max() > MAX_MISFIT:
         raise VlocError(
             f"the tags come out {np.ptp(sides) / np.median(sides):.0%} apart in size; they must "
@@ -67,8 +82,8 @@ def scale_by_tags(part: Part, sightings: Mapping[int, Sightings], size: float) -
     return size / float(np.mean(sides))
 
 
-def _side(views: list[tuple[Pose, np.ndarray, float]]) -> float | None:
-    """In the model's unit; None unless the views pin down a square."""
+def _corners(views: list[tuple[Pose, np.ndarray, float]]) -> np.ndarray | None:
+    """None unless the views pin down a square."""
     sights = np.array([unit(homogeneous(rays)) @ pose.rotation.T for pose, rays, _ in views])
     if len(views) < MIN_VIEWS or (sights[:, 0] @ sights[:, 0].T).min() > np.cos(MIN_PARALLAX):
         return None
@@ -81,4 +96,4 @@ def _side(views: list[tuple[Pose, np.ndarray, float]]) -> float | None:
     ]
     sides = pdist(corners) / _UNIT_SQUARE
     is_square = np.abs(sides / sides.mean() - 1).max() < MAX_MISFIT
-    return float(sides.mean()) if is_square and np.median(misses) < MAX_PIXELS else None
+    return corners if is_square and np.median(misses) < MAX_PIXELS else None
