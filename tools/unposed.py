@@ -1,6 +1,7 @@
 """Maps the real cases with their poses removed, beside COLMAP's own fastest pipeline.
 
-Times are CPU-seconds, features included. It exits non-zero on a missed target.
+Times include the features, and speed is judged by the clock, so run it on a quiet machine whose engines
+are built. It exits non-zero on a missed target.
 """
 
 from __future__ import annotations
@@ -27,6 +28,9 @@ from tools.cases import DATA, frames_of
 
 CASES = ("desk", "castle", "husky", "lounge")
 SPEEDUP = 2
+#: COLMAP's frames placed and median error in metres, in a run of pycolmap 4.2.1. Its mapper is random
+#: and sometimes folds, so ours is held to the better of these and of the run beside it.
+RECORDED = {"desk": (62, 0.015), "castle": (15, 0.09), "husky": (51, 0.11), "lounge": (25, 1.4)}
 
 
 def similarity_errors(poses: Sequence[Pose], truth: Sequence[Pose]) -> tuple[np.ndarray, float]:
@@ -47,6 +51,7 @@ def ours(source: Path, frames: list[Frame], folder: Path, solver: str) -> dict[i
 def colmaps(source: Path, frames: list[Frame], folder: Path, _: str) -> dict[int, Pose]:
     """SIFT, sequential pairs and the global mapper, with the calibration held."""
     colmap, database = require_solver(), folder / "colmap.db"
+    colmap.logging.minloglevel = colmap.logging.ERROR.value
     table = read_table(source / "rgb.txt")
     stamps = {row.cells[1]: table.stamp(row, 0, 0) for row in table.rows}
     model, _, _, *numbers = colmap_camera(frames[0].camera).split()
@@ -79,19 +84,21 @@ def main() -> int:
         truth = {frame.stamp: frame.map_from_camera for frame in frames}
         for run in (ours,) if options.ours_only else (ours, colmaps):
             with tempfile.TemporaryDirectory() as folder:
-                started = time.process_time()
+                started = time.perf_counter(), time.process_time()
                 poses = run(DATA / case / "map", frames, Path(folder), options.solver)
-                seconds = time.process_time() - started
+                seconds, cpu = np.subtract((time.perf_counter(), time.process_time()), started)
             errors = similarity_errors(list(poses.values()), [truth[at] for at in poses])[0]
             figures.append((len(poses), float(np.median(errors)), seconds))
             print(
                 f"{case}, {run.__name__}: {len(poses)} of {len(frames)} frames, "
                 f"{100 * np.median(errors):.1f} cm median, {100 * errors.max():.1f} cm at most, "
-                f"{seconds:.1f} s"
+                f"{seconds:.1f} s, {cpu:.1f} CPU-seconds"
             )
         if not options.ours_only:
-            (count, error, seconds), (their_count, their_error, their_seconds) = figures
-            least, most = (2 * their_count, 0.1) if case == "lounge" else (0, their_error)
+            (count, error, seconds), (_, their_error, their_seconds) = figures
+            least, most = 0, min(their_error, RECORDED[case][1])
+            if case == "lounge":
+                least, most = 2 * RECORDED[case][0], 0.1
             targets = {
                 "placed": count >= (least or 0.95 * keyframes_of(frames)),
                 "error": error <= most,
