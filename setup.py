@@ -20,7 +20,11 @@ setup(
     license="MIT",
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
-    package_data={NAME: ["py.typed"], f"{NAME}.evaluation": ["pages/*"]},
+    package_data={
+        NAME: ["py.typed"],
+        f"{NAME}.evaluation": ["pages/*"],
+        f"{NAME}.research.attention_sfm": ["weights.npz"],
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
