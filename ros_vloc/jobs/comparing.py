@@ -82,7 +82,7 @@ def _run(
     methods = {}
     for name in names:
         try:
-            methods[name] = CONTENDERS[name].load(map_, networks.method)
+            methods[name] = CONTENDERS[name].load(map_, networks.method, progress)
         except VlocError as error:
             entries[name] = {"unavailable": str(error)}
     frames = islice(progress(source, "comparing"), 0, None, settings.every)

@@ -18,10 +18,11 @@ from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.posed_views import PosedView, pose_from_views
 from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential
+from ros_vloc.progress import Progress
 from ros_vloc.relocalization.matching import RATIO
 from ros_vloc.relocalization.passes import scales_for
 from ros_vloc.relocalization.relocalizer import MIN_KEYPOINTS
-from ros_vloc.retrieval.index import Retriever
+from ros_vloc.retrieval.index import Retriever, top
 from ros_vloc.store.reader import CACHED_KEYFRAMES, Map
 
 RANKED = 10
@@ -43,6 +44,7 @@ class Guesser:
     map_: Map
     method: Method
     retriever: Retriever
+    progress: Progress
 
     def by_relative_poses(self, frame: Frame) -> Guess:
         query, ranked = self._retrieve(frame)
@@ -77,10 +79,7 @@ class Guesser:
             keyframe = self.map_[index]
             if stored:
                 return QueryFeatures.of(keyframe.own_features(), keyframe.camera)
-            image = cv2.imdecode(
-                np.frombuffer(keyframe.thumbnail or b" ", np.uint8), cv2.IMREAD_GRAYSCALE
-            )
-            image = np.zeros((8, 8), np.uint8) if image is None else image
+            image = self._thumbnail(index)
             return QueryFeatures.of(
                 sift.extract(image), keyframe.camera.resized(*image.shape[::-1])
             )
@@ -100,6 +99,34 @@ class Guesser:
             return self._nearest_keyframe(ranked, inliers)
 
         return guess
+
+    def by_classifier(self) -> Callable[[Frame], Guess]:
+        from ros_vloc.research.whole_image import classifier  # it needs torch
+
+        return self._by_scores(classifier(self._thumbnails(), self.progress))
+
+    def by_autoencoder(self) -> Callable[[Frame], Guess]:
+        from ros_vloc.research.whole_image import autoencoder
+
+        return self._by_scores(autoencoder(self._thumbnails(), self.progress))
+
+    def _by_scores(self, score: Callable[[np.ndarray], np.ndarray]) -> Callable[[Frame], Guess]:
+        def guess(frame: Frame) -> Guess:
+            ranked = top(score(frame.image), RANKED).tolist()
+            return Guess(self.map_.pose(ranked[0]), ranked)
+
+        return guess
+
+    def _thumbnails(self) -> list[np.ndarray]:
+        if not self.map_[0].thumbnail:
+            raise VlocError("the map has no thumbnails to learn from")
+        return [self._thumbnail(index) for index in range(len(self.map_))]
+
+    def _thumbnail(self, index: int) -> np.ndarray:
+        """Black for a keyframe that has none."""
+        data = np.frombuffer(self.map_[index].thumbnail or b" ", np.uint8)
+        image = cv2.imdecode(data, cv2.IMREAD_GRAYSCALE)
+        return np.zeros((8, 8), np.uint8) if image is None else image
 
     def _retrieve(self, frame: Frame) -> tuple[QueryFeatures, list[int]]:
         query = observe(

@@ -114,6 +114,7 @@ COLUMNS: tuple[tuple[str, tuple[str, ...], float, int], ...] = (
     ("poses", ("poses",), 1, 0),
     ("5 cm, 5°: %", ("recall", "5cm_5deg"), 100, 0),
     ("25 cm, 5°: %", ("recall", "25cm_5deg"), 100, 0),
+    ("5 m, 10°: %", ("recall", "5m_10deg"), 100, 0),
     ("wrong", ("wrong",), 1, 0),
     ("median, cm", ("position_error_m", "median"), 100, 1),
     ("mean, cm", ("position_error_m", "mean"), 100, 1),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.progress import Progress
 from ros_vloc.relocalization.result import Fix
 from ros_vloc.research import query_network
 from ros_vloc.research.choice import RETRIEVAL_PARTS, load_hooks, load_retriever
@@ -31,10 +32,10 @@ class Contender:
         network = (query_network.PART.name,) * (self.settings.refinement != "none")
         return RETRIEVAL_PARTS[self.settings.retrieval] + network
 
-    def load(self, map_: Map, method: Method) -> Locate:
+    def load(self, map_: Map, method: Method, progress: Progress) -> Locate:
         if self.coarse:
             retriever = load_retriever(self.settings.retrieval, map_, plain_index(map_))
-            return self.coarse(Guesser(map_, method, retriever))
+            return self.coarse(Guesser(map_, method, retriever, progress))
         localizer = Follower(map_, method, load_hooks(self.settings, map_, method))
 
         def locate(frame: Frame) -> Guess:
@@ -65,4 +66,6 @@ CONTENDERS = {
     },
     "nearest-learned": Contender(MethodSettings(), _by_learned_matches),
     "nearest-sift": Contender(MethodSettings(), Guesser.by_sift),
+    "nearest-cnn": Contender(MethodSettings(), Guesser.by_classifier),
+    "nearest-autoencoder": Contender(MethodSettings(), Guesser.by_autoencoder),
 }
