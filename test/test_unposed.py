@@ -234,7 +234,7 @@ def test_a_part_that_is_linked_to_two_places_is_not_joined(solved):
     twice = replace(part, poses={k: far @ p if k > 5 else p for k, p in part.poses.items()})
     guest = [3, 4]
     linker = SimpleNamespace(
-        links=lambda: links, least_similarity=0.7, strengthen_between=lambda _: False
+        links=lambda: links, least_similarity=0.7, strengthen_between=lambda *_: False
     )
     for host, joined in ((part, True), (twice, False)):
         parts = [host.only([0, 1, 2, 5, 6, 7]), part.only(guest)]

@@ -32,6 +32,8 @@ RANSAC_PIXELS = 3.0
 WEAK_MATCHES = 80
 #: Between two pieces, so many couples get the learned matcher at a time, and so many in all.
 AT_A_TIME, MOST_BETWEEN = 2, 12
+#: So many of the largest pieces get such turns, if they are over half the size of the first.
+MOST_LARGE = 3
 #: Repeated windows and tiles fit an epipolar geometry, but are not laid out alike. Under this many
 #: in a hundred of the matches agree on a shift.
 CHANCE_LAYOUT = 20.0
@@ -108,14 +110,25 @@ class Linker:
         needed = ((min(both), max(both)) for both in np.transpose(tree.nonzero()).tolist())
         return self._learn(each for each in needed if _count(self._pairs[each]) < WEAK_MATCHES)
 
-    def strengthen_between(self, labels: np.ndarray) -> bool:
-        """The likeliest couples from the largest set of keyframes to each other set that it may touch.
+    def strengthen_between(self, labels: np.ndarray, hunches: Mapping[Couple, float]) -> bool:
+        """The likeliest couples from a large set of keyframes to each other set that it may touch.
 
-        Whether any was left to try.
+        `hunches` go first, the highest foremost. Returns whether any was left to try.
         """
-        inside = labels == np.bincount(labels).argmax()
+        sizes = np.bincount(labels)
+        large = np.argsort(-sizes, kind="stable")[: np.count_nonzero(2 * sizes > sizes.max())]
+        for label in large[:MOST_LARGE] if self._method.match else ():
+            if couples := self._leading_out(labels == label, labels, hunches):
+                self._learn(couples)
+                return True
+        return False
+
+    def _leading_out(
+        self, inside: np.ndarray, labels: np.ndarray, hunches: Mapping[Couple, float]
+    ) -> list[Couple]:
         between = defaultdict(list)
-        for couple in sorted(self._promise, key=self._promise.__getitem__, reverse=True):
+        promise = self._promise | {couple: (np.inf, worth) for couple, worth in hunches.items()}
+        for couple in sorted(promise, key=promise.__getitem__, reverse=True):
             if inside[couple[0]] != inside[couple[1]]:
                 between[labels[couple[int(inside[couple[0]])]]].append(couple)
         couples = []
@@ -125,8 +138,7 @@ class Linker:
                 couples += untried[: AT_A_TIME * (len(likeliest) - len(untried) < MOST_BETWEEN)]
             elif likeliest[0] not in self._learned:
                 couples.append(likeliest[0])
-        self._learn(couples)
-        return bool(couples and self._method.match)
+        return couples
 
     def _learn(self, couples: Iterable[Couple]) -> bool:
         if not self._method.match:

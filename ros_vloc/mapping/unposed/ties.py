@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ros_vloc.features.types import unit
+from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.pnp import (
     AS_CALIBRATED,
     ROBUST_SCALE,
@@ -16,6 +18,7 @@ from ros_vloc.geometry.pnp import (
 )
 from ros_vloc.geometry.pose import Pose, skew
 from ros_vloc.mapping.matching import Pair
+from ros_vloc.mapping.pairs import NEARBY, Couple
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.mapping.unposed.folds import DEPTH_SHARE, SHARED_DEPTHS
@@ -94,10 +97,17 @@ class Tier:
         depths = tracks.sum(tracks.reprojected(scene, poses)[1]) / tracks.lengths
         self._sharp = np.trace(self._covariances, axis1=1, axis2=2) < (DEPTH_SHARE * depths) ** 2
 
-    def tie(self, pairs: Sequence[Pair]) -> Tie | None:
-        """From pairs whose first keyframes are the host's, and whose second are the guest's."""
+    def tie(self, pairs: Sequence[Pair], alone: bool = False) -> Tie | None:
+        """From pairs whose first keyframes are the host's, and whose second are the guest's.
+
+        One with too few inliers is only a hunch, and its sigmas are infinite. With `alone`, the
+        guest's own landmarks are left out.
+        """
         matches = np.concatenate([pair.matches for pair in pairs])
-        views = [*self._views(matches, True), *self._views(matches[:, ::-1], False)]
+        views = [
+            *self._views(matches, True),
+            *(() if alone else self._views(matches[:, ::-1], False)),
+        ]
         if not views or not (tie := _first_guess(max(views, key=lambda view: len(view.seen)))):
             return None
         guests = [self._poses[index] for index in {pair.second for pair in pairs}]
@@ -111,7 +121,7 @@ class Tier:
 
         inliers = np.unique(np.concatenate([view.inliers(tie) for view in views]))
         if len(inliers) < MIN_INLIERS:
-            return None
+            return tie if 2 * len(inliers) >= MIN_INLIERS else None
         covariance = np.linalg.inv(information)
         levers = [_lever(tie(guest).translation - pivot)[:3] for guest in guests]
         sigma = max(np.sqrt(np.trace(lever @ covariance @ lever.T)) for lever in levers)
@@ -121,6 +131,21 @@ class Tier:
         confirmed = np.count_nonzero(gaps < DEPTH_SHARE) >= max(SHARED_DEPTHS, len(gaps) / 2)
         scale_sigma = float(covariance[6, 6] ** 0.5) if confirmed else np.inf
         return Tie(tie.motion, tie.scale, float(sigma / distance), scale_sigma)
+
+    def overlaps(self, tie: Tie, hosts: np.ndarray, guests: np.ndarray) -> dict[Couple, float]:
+        """For the couples that would see the same things if the tie were right: about how well."""
+        scene, poses, found = self._scene, self._poses, {}
+        for guest in guests.tolist():
+            ids, position = self._landmark_of[scene.span(guest)], tie(poses[guest]).translation
+            points = tie.motion.apply(tie.scale * self._points[ids[ids >= 0][::4]])
+            near = np.argsort(np.linalg.norm(poses.positions[hosts] - position, axis=1))[:NEARBY]
+            for host in hosts[near].tolist():
+                sights = unit(points - poses.positions[host])
+                alike = np.maximum(np.sum(sights * unit(points - position), axis=1), 0) ** 2
+                seen = scene.cameras[host].sees(dehomogenise(sights @ poses.rotations[host]))
+                if worth := float(alike @ seen):
+                    found[min(host, guest), max(host, guest)] = worth
+        return found
 
     def _views(self, matches: np.ndarray, is_guest: bool) -> Iterator[_View]:
         """Of the matches' second keypoints, with the landmarks of their first."""
