@@ -227,18 +227,17 @@ def test_parts_of_any_frame_and_scale_are_joined(solved, walk, monkeypatch):
     assert similarity_errors(poses, [frame.map_from_camera for frame in walk])[0].max() < 0.02
 
 
-def test_a_part_that_is_linked_to_two_places_is_not_joined(solved):
+def test_a_keyframe_that_is_linked_to_two_places_is_not_joined(solved):
     scene, links, part = solved
     # The host has one wall twice, far apart, and the guest's links say that it stands before both.
     far = Pose.from_vectors((0, 1.5, 0), (30, 0, 0))
     twice = replace(part, poses={k: far @ p if k > 5 else p for k, p in part.poses.items()})
-    guest = [3, 4]
     linker = SimpleNamespace(
         links=lambda: links, least_similarity=0.7, strengthen_between=lambda *_: False
     )
     for host, joined in ((part, True), (twice, False)):
-        parts = [host.only([0, 1, 2, 5, 6, 7]), part.only(guest)]
-        assert (join(scene, parts, linker, silent)[0].poses.keys() >= {*guest}) == joined
+        parts = [host.only([0, 1, 2, 3, 4, 6, 7])]
+        assert (5 in join(scene, parts, linker, silent)[0].poses) == joined
 
 
 def test_photos_taken_round_something_are_all_keyframes(data):
