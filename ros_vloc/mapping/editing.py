@@ -11,7 +11,9 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.errors import VlocError
+from ros_vloc.features.nearest import mutual_nearest
 from ros_vloc.mapping.extension import FetchedKeyframes
+from ros_vloc.mapping.matching import MIN_PAIR_MATCHES
 from ros_vloc.mapping.placements import OWN_PIXELS, misses
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Keyframes
@@ -89,9 +91,17 @@ def _keyframes_near(base: Map, keyframes: Iterable[Keyframe]) -> list[int]:
     tree, index, chosen = cKDTree(base.positions), plain_index(base), set()
     for keyframe in keyframes:
         nearest = tree.query(keyframe.given_pose.translation, min(NEAREST, len(base)))[1]
-        alike = index.rank(keyframe.features, ALIKE)[0]
-        chosen |= {*np.atleast_1d(nearest), *alike, *base.neighbours(alike[0])[:NEAREST]}
+        chosen |= {*np.atleast_1d(nearest)}
+        likest = index.rank(keyframe.features, ALIKE)[0]
+        # Somewhere new is like nowhere, and its likest would draw in much of the map.
+        if alike := [each for each in likest if each in chosen or _may_match(base, each, keyframe)]:
+            chosen |= {*alike, *base.neighbours(alike[0])[:NEAREST]}
     return sorted(map(int, chosen))
+
+
+def _may_match(base: Map, index: int, keyframe: Keyframe) -> bool:
+    similarities = keyframe.features.descriptors @ base[index].features.descriptors.T
+    return len(mutual_nearest(similarities, base.kind.least_similarity, 0.9)) >= MIN_PAIR_MATCHES
 
 
 def _index_grown(

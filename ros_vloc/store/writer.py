@@ -343,10 +343,10 @@ def _insert_structure(
             "INSERT INTO placements VALUES (?, ?, x'')", (index, schema.pack_pose(pose))
         )
     signatures = structure.signatures
-    rows = enumerate(
+    records = enumerate(
         map(np.ndarray.tobytes, signatures), first + len(structure.poses) - len(signatures)
     )
-    database.executemany("INSERT OR REPLACE INTO signatures VALUES (?, ?)", rows)
+    database.executemany("INSERT OR REPLACE INTO signatures VALUES (?, ?)", records)
     _insert_arrays(database, structure.arrays)
     quality = json.dumps(asdict(structure.quality))
     database.execute("INSERT OR REPLACE INTO meta VALUES ('quality', ?)", (quality,))

@@ -54,7 +54,7 @@ def measure_tags(part: Part, sightings: Mapping[int, Sightings]) -> list[np.ndar
         for number, corners in sightings[index].items():
             if np.isfinite(rays := camera.rays(corners * camera.size - 0.5)).all():
                 views[number].append((pose, rays, camera.focal))
-    tags = [corners for each in views.values() if (corners := _corners(each)) is not None]
+    tags = [found for each in views.values() if (found := _corners(each)) is not None]
     if not tags:
         cause = "was seen well enough to measure" if views else "was seen"
         raise VlocError(
