@@ -14,7 +14,7 @@ from ros_vloc.jobs.editing import Edit
 from ros_vloc.jobs.training import train_map
 from ros_vloc.research.comparison import table_of
 from ros_vloc.settings import EvaluationSettings
-from tools.cases import CASES, DATA, frames_of, map_frames
+from tools.cases import CASES, DATA, frames_of, limits_of, map_frames
 from tools.large_maps import surround
 from tools.table import Table
 from tools.test_assets import ROOT
@@ -48,6 +48,12 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             results[case] = compared(case, Path(folder))
         print(table_of(results[case]), flush=True)
+        if limits := limits_of(case):
+            print(
+                "Its truth is rough: only beyond {} m or {}° is a pose really wrong.".format(
+                    *limits
+                )
+            )
 
     table = Table()
     table.start("aim", "case", "plain", "method", "change", "target")
