@@ -74,8 +74,11 @@ def queries(room):
 
 
 @pytest.fixture(scope="session")
-def room_map(lap, made_once):
-    return made_once("room.db", lambda path: cases.map_frames(lap, path, "superpoint", depth=False))
+def room_map(request, made_once):
+    def make(path):  # only the process that makes it needs to render the lap
+        cases.map_frames(request.getfixturevalue("lap"), path, "superpoint", depth=False)
+
+    return made_once("room.db", make)
 
 
 @pytest.fixture(scope="session")

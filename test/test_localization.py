@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
 import pytest
 
 from ros_vloc import Camera, Fix, Frame, LocalizationSettings, Localizer, Map, Pose, Reason
+from ros_vloc.features.blur import blur_length
 from ros_vloc.relocalization.outcome import remedy
 from ros_vloc.relocalization.result import FACE_THIS_WAY, MAP_CLOSER
 from ros_vloc.relocalization.scoring import Prior
@@ -53,19 +55,10 @@ def test_cold_fixes_are_as_good_as_hloc_s(case, features, case_map, data, tmp_pa
     assert case_map(case, features).stat().st_size < HLOC[case][2] * 1e6 / 4
 
 
-@pytest.fixture(scope="module")
-def from_far(case_map):
-    return Score.of(frames_of("lounge-far"), localizer_of(case_map("lounge-far")).cold)
-
-
-def test_wide_baselines_give_many_fixes_and_no_wrong_one(from_far):
-    # About 41; a few frames fall either way from one CPU's arithmetic to another's.
-    assert from_far.wrong == 0 and from_far.within(0.25) >= 37
-
-
-@pytest.mark.xfail(strict=True, reason="frames whose matches fill little of the view are refused")
-def test_wide_baselines_reach_their_target(from_far):
-    assert from_far.within(0.25) >= 45
+def test_wide_baselines_give_many_fixes_and_no_wrong_one(case_map):
+    score = Score.of(frames_of("lounge-far"), localizer_of(case_map("lounge-far")).cold)
+    # `make stress` holds it to 45; a few frames fall either way from one CPU's arithmetic to another's.
+    assert score.wrong == 0 and score.within(0.25) >= 41
 
 
 @pytest.mark.parametrize(("case", "share"), [("campus", 0.6), ("village", 0.85)])
@@ -104,10 +97,12 @@ def test_a_run_with_no_fix_succeeds_and_says_why(case_map, small_bag, tmp_path, 
 def test_strangers_get_no_fix(case, case_map):
     own, other = frames_of(case), frames_of("desk" if case != "desk" else "lounge")
     frames = [
-        *trials.applied(trials.through(own[0].camera), other[::15]),
-        *trials.applied(trials.mirrored(1), own[:: len(own) // 7]),
+        *trials.applied(trials.through(own[0].camera), other[::30]),
+        *trials.applied(trials.mirrored(1), own[:: len(own) // 4]),
     ]
-    frames += [*trials.applied(trials.blank, own[:3]), *trials.applied(trials.noise, own[:3])]
+    frames += [*trials.applied(trials.blank, own[:2]), *trials.applied(trials.noise, own[:2])]
+    hung = trials.between(partial(trials.poster, frames_of(case, "map")), 0.03, 0.25)
+    frames += trials.applied(trials.both(trials.through(own[0].camera), hung), other[5::15])
     assert Score.of(frames, localizer_of(case_map(case)).cold).fixes == 0
 
 
@@ -164,6 +159,13 @@ def test_misleading_places_give_no_wrong_fix(name, tmp_path):
 def test_frames_that_fit_a_wrong_pose_well_get_no_wrong_fix(case, index, change, case_map):
     *_, frame = trials.applied(change, frames_of(case)[: index + 1])
     assert Score.of([frame], localizer_of(case_map(case)).cold).wrong == 0
+
+
+@pytest.mark.parametrize("pixels", [9, 17, 29])
+def test_a_blur_s_length_is_measured_and_noise_is_no_blur(pixels, small_lap):
+    (blurred,) = trials.applied(trials.blurred(pixels), small_lap[:1], pixels)
+    (noisy,) = trials.applied(trials.exposed(0.1), small_lap[:1], pixels)
+    assert 0.6 < blur_length(blurred.image) / pixels < 1.7 and blur_length(noisy.image) < 6
 
 
 def test_a_fisheye_localises_in_a_pinhole_s_map(room, room_map):

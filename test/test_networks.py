@@ -58,7 +58,7 @@ def test_superpoint(images):
 
 
 def test_superglue_with_padding(images):
-    method = load_method("superpoint", TorchRuntime(on_gpu=True))
+    method = load_method("superpoint", TorchRuntime(torch.device("cpu")))
     first, second = (
         method.extract(image)[:count] for image, count in zip(images, (300, 270), strict=True)
     )
@@ -142,7 +142,7 @@ def test_aliked(images, makers_lightglue):
 
 
 def test_lightglue_with_padding(images, makers_lightglue):
-    method = load_method("aliked", TorchRuntime(on_gpu=True))
+    method = load_method("aliked", TorchRuntime(torch.device("cpu")))
     first, second = (
         method.extract(image)[:count] for image, count in zip(images, (300, 270), strict=True)
     )
@@ -182,7 +182,7 @@ def test_keypoints_have_no_offset_and_a_blank_image_is_harmless(name, lap):
 @pytest.mark.parametrize("name", ["superpoint", "aliked"])
 def test_a_gpu_matches_candidates_in_one_batch_as_it_would_one_by_one(name, images, monkeypatch):
     monkeypatch.setattr("ros_vloc.features.matcher.MATCHER_KEYPOINTS", 128)
-    method, runs = load_method(name, runtime := TorchRuntime(on_gpu=True)), []
+    method, runs = load_method(name, runtime := TorchRuntime(torch.device("cpu"))), []
     first, second = map(method.extract, images)
     candidates = [second, second[:0], first[30:], second[:70]]
 
@@ -203,6 +203,6 @@ def test_a_cpu_s_matcher_keeps_the_matches_of_a_small_keyframe_among_many_keypoi
     first, second = method.extract(images[0]), method.extract(images[1])[:150]
     expected, found = (
         {*map(tuple, match(first, second).tolist())}
-        for match in (load_method(name, TorchRuntime(on_gpu=True)).match, method.match)
+        for match in (load_method(name, TorchRuntime(torch.device("cpu"))).match, method.match)
     )
     assert len(first) > 400 and len(expected) > 60 and len(found & expected) > 0.85 * len(expected)

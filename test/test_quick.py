@@ -116,7 +116,7 @@ def test_a_network_that_fails_its_check_is_neither_used_nor_made_again(
 
 def test_the_switch_turns_it_off_and_only_superpoint_on_a_cpu_has_one(cache, monkeypatch):
     assert isinstance(load_method("superpoint", "cpu").quick, Quick)
-    others = ("aliked", "cpu"), ("sift", "cpu"), ("superpoint", TorchRuntime(on_gpu=True))
+    others = ("aliked", "cpu"), ("sift", "cpu"), ("superpoint", TorchRuntime(torch.device("cpu")))
     assert not any(load_method(*choice).quick(SIZE) for choice in others)
     monkeypatch.setenv("VLOC_QUICK", "OFF")
     quick = load_method("superpoint", "cpu").quick

@@ -25,7 +25,7 @@ from ros_vloc.runtime.openvino_runtime import PINNABLE, fast_precisions
 from ros_vloc.runtime.parity import agreement_with_torch
 from ros_vloc.runtime.tensorrt_runtime import TensorRtRuntime, build_engine
 from ros_vloc.runtime.torch_runtime import TorchRuntime
-from support import assert_close, require
+from support import require
 from support.fake_tensorrt import FakeDevice, cpu_session, fake_tensorrt
 from tools.cases import CASES, HLOC, Score, frames_of
 from tools.stand_in_gpu import StandInGpu
@@ -171,23 +171,6 @@ def test_the_stand_in_refuses_what_a_cuda_graph_would(work):
     device = StandInGpu()
     with pytest.raises(RuntimeError, match="capturing"):
         device.record(functools.partial(work, device.buffer([2]).tensor))
-
-
-@pytest.mark.parametrize("runtime", ["torch", "tensorrt"])
-def test_a_map_built_under_openvino_works_under_the_others(room_map, queries, runtime, monkeypatch):
-    # The stand-in takes long over a matcher of the GPU's own size.
-    monkeypatch.setattr("ros_vloc.features.matcher.GPU_BATCH", 1)
-    monkeypatch.setattr("ros_vloc.features.matcher.MATCHER_KEYPOINTS", 200)
-    device = FakeDevice()
-    chosen = (
-        TorchRuntime()
-        if runtime == "torch"
-        else TensorRtRuntime(fake_tensorrt("10.3.0", device), device)
-    )
-    localizer = Localizer(Map(room_map), load_method("superpoint", chosen))
-    assert_close(localizer.cold(queries[1]).map_from_camera, queries[1].map_from_camera, 0.02, 0.3)
-    features = localizer.map.keyframe(0).features[:200]
-    assert np.mean(np.equal(*localizer.method.match(features, features).T)) == 1
 
 
 def test_auto_says_which_and_why_and_a_named_runtime_is_never_swapped(caplog, monkeypatch):

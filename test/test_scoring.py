@@ -9,8 +9,9 @@ from ros_vloc import Pose, Reason
 from ros_vloc.geometry.pnp import Correspondences
 from ros_vloc.relocalization import covariance, scoring
 from ros_vloc.relocalization.fitted import Fitted
+from ros_vloc.relocalization.guided import Guided
 from ros_vloc.relocalization.hypotheses import Hypothesis, flipped, propose, recalibrated
-from ros_vloc.relocalization.matching import Guided, Matches
+from ros_vloc.relocalization.matching import Matches
 from ros_vloc.relocalization.polishing import with_shutter
 from ros_vloc.retrieval.layout import agreement
 from support import assert_close
@@ -48,10 +49,9 @@ def verdict(*parts, map_lens=True, favour=0.0):
     leader, *rivals = hypotheses
     if (chance := scoring.judge([scoring.unknown_place(leader)])).reason:
         return leader, chance
-    view = np.array([[0, 0], [1, 0], [1, 0.72], [0, 0.72]])
     alternatives = [
         scoring.unknown_place(leader),
-        scoring.moved_object(leader, leader, view, rivals),
+        scoring.moved_object(leader, leader, (330, 240), rivals),
     ]
     alternatives += [scoring.other_place(leader, rival, -favour) for rival in rivals]
     if twin := flipped(leader):
@@ -153,10 +153,26 @@ def test_a_rolling_shutter_is_fitted_only_where_there_is_one(seed):
     assert np.abs(with_shutter(propose(still)[0]).lens).max() < 0.005
 
 
+def by_cell(expected, found):
+    centres = (np.mgrid[:6, :6][::-1].reshape(2, -1).T + 0.5) / 6
+    flags = [np.arange(due) < count for due, count in zip(expected, found, strict=True)]
+    return Guided(None, centres.repeat(expected.astype(int), axis=0), np.concatenate(flags))
+
+
+@seeds
+def test_landmarks_missed_all_round_speak_for_a_screen_and_those_on_one_side_do_not(seed):
+    known = np.random.default_rng(seed).uniform(0, 1, (400, 2))
+    on_screen, in_view = np.abs(known - 0.5).max(axis=1) < 0.35, known[:, 0] < 0.5
+    screen, hidden = (
+        scoring.enclosure(Guided(None, known, x), known[x]) for x in (on_screen, in_view)
+    )
+    assert screen > 200 and hidden == 0
+
+
 def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own():
     expected, whole = np.full(36, 20.0), np.full(36, 14.0)
     holed = np.where(np.arange(36) < 3, 0, whole)
-    complete, partial = Guided(None, expected, whole), Guided(None, expected, holed)
+    complete, partial = by_cell(expected, whole), by_cell(expected, holed)
     assert scoring.missed(partial, complete) > 10 and scoring.shortfalls(partial).sum() > 15
     assert (
         scoring.missed(complete, partial)
@@ -167,8 +183,8 @@ def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own()
 
 def test_a_few_missed_landmarks_tell_no_two_places_apart():
     expected, few = np.full(36, 10.0), np.full(36, 4.0)
-    unlucky = Guided(None, expected, np.where(np.arange(36) < 6, 0, few))
-    assert scoring.missed(unlucky, Guided(None, expected, few)) == pytest.approx(0, abs=1e-9)
+    unlucky = by_cell(expected, np.where(np.arange(36) < 6, 0, few))
+    assert scoring.missed(unlucky, by_cell(expected, few)) == pytest.approx(0, abs=1e-9)
 
 
 def test_precision_is_judged_by_the_scene_s_distance_unless_metres_are_asked_for():

@@ -31,6 +31,9 @@ RECORDINGS = {
 }
 #: How many frames of each are degraded in each way, at a size of 1. Large frames cost more.
 DEGRADED = {"desk": 5, "lounge": 8, "castle": 3, "lounge-far": 5, "husky": 3}
+#: An unmapped part of the same place is the stranger that looks most like a map.
+HALVED = ("lounge", "castle", "husky", "campus by night", "campus by day", "village")
+BEYOND = "real places, beyond the half that was mapped"
 STRANGERS, RENDERED = 10, 24
 
 
@@ -94,12 +97,19 @@ def all_trials(seed: int, size: float = 1) -> Iterator[Trial]:
             yield changed(
                 "strangers", "another place", trials.through(own()[0].camera), others, STRANGERS
             )
+            hung = trials.between(partial(trials.poster, mapping()), 0.03, 0.25)
+            elsewhere = trials.both(trials.through(own()[0].camera), hung)
+            yield changed("strangers", "a poster of the map", elsewhere, others, STRANGERS)
             yield changed("strangers", "mirrored", trials.mirrored(1), own, STRANGERS)
             yield changed(
                 "strangers", "flipped upside down", trials.mirrored(0), own, STRANGERS / 3
             )
             yield changed("strangers", "black", trials.blank, own, 1)
             yield changed("strangers", "noise", trials.noise, own, 1)
+        if recording in HALVED:
+            beyond = partial(_beyond_the_first_half, own, mapping)
+            trial = changed("misleading", BEYOND, lambda frame, _: frame, beyond, STRANGERS)
+            yield replace(trial, map_name=f"{case}-half", mapping=partial(_first_half, mapping))
         if recording in DEGRADED:
             for name, (change, needed) in trials.degradations(mapping()).items():
                 yield changed("degraded", name, change, own, DEGRADED[recording], needed)
@@ -128,6 +138,21 @@ def _drawn(
     every = frames()
     order = np.resize(np.random.default_rng(seed).permutation(len(every)), count)
     return trials.applied(change, [every[index] for index in order], seed)
+
+
+def _first_half(mapping: Callable[[], Sequence[Frame]]) -> Sequence[Frame]:
+    return mapping()[: len(mapping()) // 2]
+
+
+def _beyond_the_first_half(
+    frames: Callable[[], Sequence[Frame]], mapping: Callable[[], Sequence[Frame]]
+) -> list[Frame]:
+    """The half of the frames that are furthest from it."""
+    mapped = np.array([frame.map_from_camera.translation for frame in _first_half(mapping)])
+    ranked = sorted(
+        frames(), key=lambda f: np.linalg.norm(mapped - f.map_from_camera.translation, axis=1).min()
+    )
+    return ranked[len(ranked) // 2 :]
 
 
 def _other_places(place: str) -> list[Frame]:

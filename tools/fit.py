@@ -19,9 +19,8 @@ from scipy.optimize import minimize
 from ros_vloc.geometry.pose import CHI2_95
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.relocalization import covariance, fitted
-from ros_vloc.relocalization.decision import Decision
+from ros_vloc.relocalization.decision import Decider, Decision
 from ros_vloc.relocalization.fitted import Fitted
-from ros_vloc.relocalization.result import Fix
 from ros_vloc.relocalization.scoring import RISK, Alternative, judge
 from tools.cases import is_wrong_for
 from tools.corpus import Maps, Trial, all_trials
@@ -39,17 +38,19 @@ ODDS = {
     "map_lens_wrong": (-9.0, 1.0),
     "moved": (-14.5, 2.0),
     "moved_by_cover": (5.0, 1.0),
-    "moved_by_misses": (0.5, 0.25),
+    "moved_by_misses": (0.4, 0.15),
+    "moved_by_enclosure": (0.06, 0.025),
 }
 SPREADS = {
     "independent": 2.0,
     "shared": 1.0,
     "common": 2.0,
-    "off_path": 2.0,
     "bent_off_path": 200.0,
 }
 #: A wrong fix costs as much as this many right ones refused, and is kept these log odds from passing.
 WRONG_COST, MARGIN = 10.0, 1.0
+#: The costs of a 95% region that is off. A narrow one misleads a robot; a wide one only slows it.
+TOO_NARROW, TOO_WIDE = 30.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Sample:
     #: The alternatives of each decision whose leader was wrong, and of each whose leader was right.
     wrong: list[Sequence[Alternative]]
     right: list[Sequence[Alternative]]
-    #: For a right fix of a clean frame: its error, each source's covariance, and the keyframes'.
+    #: For a right pose of a clean frame: its error, each source's covariance, and the keyframes'.
     precision: tuple[np.ndarray, np.ndarray, np.ndarray] | None
     rendered: bool
 
@@ -69,12 +70,13 @@ class Sample:
 def samples_of(trial: Trial, localizer: Localizer) -> Iterator[Sample]:
     decisions: list[Decision] = []
     name = f"{localizer.map.kind.name} {trial.recording}"
-    localizer.relocalizer.witness = decisions.append
+    localizer.relocalizer.decider = Decider(witness=decisions.append, weighs_under=0.2)
     for frame in trial.frames_in(localizer.map):
         decisions.clear()
         result, wrong, right, precision = localizer.cold(frame), [], [], None
         for decision in (each for each in decisions if each.hypotheses):
-            best = decision.refined or decision.hypotheses[0]
+            sharpened = decision is decisions[-1] and result.evidence.refined
+            best = sharpened or decision.refined or decision.hypotheses[0]
             missed = is_wrong_for(frame, best.pose, best.scene_distance, trial.limits)
             # A pose that is refused as imprecise needs no other objection.
             # Nor does one that led to more matching.
@@ -82,7 +84,8 @@ def samples_of(trial: Trial, localizer: Localizer) -> Iterator[Sample]:
             if (decision.covariance is None or decision.is_precise()) and final:
                 (wrong if missed else right).append(decision.alternatives)
         exact = trial.part in ("clean", "rendered") and trial.recording != "campus by night"
-        if isinstance(result, Fix) and exact:
+        # Those refused as imprecise too, or a model that refuses its hard cases would look right.
+        if exact and decisions and not decisions[-1].verdict.reason:
             best, map_ = result.evidence.refined, localizer.map
             error = best.pose.step_to(frame.map_from_camera)
             precision = (
@@ -162,7 +165,7 @@ def fit_spreads(samples: Sequence[Sample], start: Fitted) -> Fitted:
         )
         return (
             unlikely
-            + 30 * np.sum(np.where(rendered, over, np.maximum(over, 0)) ** 2)
+            + np.sum(np.where(over > 0, TOO_NARROW, TOO_WIDE * np.array(rendered)) * over**2)
             + logs @ logs / 100
         )
 
@@ -198,11 +201,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", nargs="+", default=["superpoint", "aliked", "sift"])
     parser.add_argument("--size", type=float, default=1, help="scales each trial's frames")
+    parser.add_argument("--maps", type=Path, help="a folder in which to keep the maps")
     options, samples = parser.parse_args(), []
     os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
     with tempfile.TemporaryDirectory() as folder:
         for features in options.features:
-            maps = Maps(Path(folder), features)
+            maps = Maps(options.maps or Path(folder), features)
             for trial in all_trials(seed=0, size=options.size):
                 samples += samples_of(trial, maps.localizer(trial))
     write(samples)

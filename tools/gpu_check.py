@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -24,7 +24,7 @@ import numpy as np
 from tools.table import Table
 
 if TYPE_CHECKING:
-    from ros_vloc.runtime.device import Device
+    from ros_vloc.features.memory import Memory
 
 KIT = Path(__file__).parent.parent / ".gpu-kit" / "kit.zip"
 CASE = "desk"
@@ -32,21 +32,23 @@ TARGET_MS, HOST_TARGET_MS, MOST_SECONDS = 5, 4, 480
 
 
 class Watch:
-    """Counts and times a device's runs, each of which ends in one synchronisation."""
+    """Counts and times the downloads, each of which waits for the device."""
 
-    def __init__(self, device: Device) -> None:
-        self._run, self.runs, self.seconds = device.run, 0, 0.0
-        device.run = self
+    def __init__(self, memory: Memory) -> None:
+        self._get, self.runs, self.seconds = memory.get, 0, 0.0
+        memory.get = self
 
-    def __call__(self, enqueue: Callable[[], None]) -> None:
+    def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         start = time.perf_counter()
-        self._run(enqueue)
+        found = self._get(*arrays)
         self.runs, self.seconds = self.runs + 1, self.seconds + time.perf_counter() - start
+        return found
 
 
 def check(folder: Path, rehearsed_frames: int | None, table: Table) -> None:
     """The package is imported only here, once the kit's wheels are on the path."""
     from ros_vloc import Localizer, Map, Request, open_source
+    from ros_vloc.features.device_memory import memory_at
     from ros_vloc.features.matcher import GPU_BATCH
     from ros_vloc.features.method import load_method
     from ros_vloc.runtime.cuda_device import CudaDevice
@@ -57,7 +59,7 @@ def check(folder: Path, rehearsed_frames: int | None, table: Table) -> None:
 
     real = rehearsed_frames is None
     device = CudaDevice() if real else StandInGpu()
-    watch, runtime = Watch(device), CudaRuntime(device)
+    watch, runtime = Watch(memory_at(device.place)), CudaRuntime(device)
     method = load_method("superpoint", runtime)
 
     table.start(f"on {device.name}", "agreement with fp32 on the CPU", "ms a run")

@@ -32,9 +32,12 @@ class StandInGpu:
         return _Buffer(self, shape)
 
     def run(self, enqueue: Callable[[], None]) -> None:
+        self.start(enqueue)
+        self.counts["synchronisations"] += 1
+
+    def start(self, enqueue: Callable[[], None]) -> None:
         with _Operations(None):
             enqueue()
-        self.counts["synchronisations"] += 1
 
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         self.run(enqueue)

@@ -135,7 +135,7 @@ def report_frames(table: Table, maps: Maps, parts: Sequence[str], seed: int, siz
     for trial in all_trials(seed, size):
         if trial.part in parts or (trial.part == "clean" and "degraded" in parts):
             localizer = maps.localizer(trial)
-            localizer.relocalizer.fitted = left_out(trial.place)
+            localizer.relocalizer.decider.fitted = left_out(trial.place)
             scores[trial.part].append(
                 (trial, Score.of(trial.frames_in(localizer.map), localizer.cold, trial.limits))
             )

@@ -18,6 +18,8 @@ from tools import scenes
 from tools.render import Panel, Renderer
 
 Change = Callable[[Frame, np.random.Generator], Frame]
+#: A larger poster with nothing round it is the very picture that a partly covered lens gives.
+BARE_SHARE = 0.12
 
 
 def between(
@@ -107,6 +109,25 @@ def screen(views: Sequence[Frame], share: float) -> Change:
         window, image = np.s_[y : y + height, x : x + width], frame.image.copy()
         whole = cv2.resize(shown, (width, height), interpolation=cv2.INTER_AREA)
         image[window] = whole if rng.random() < 0.4 else shown[window]
+        return with_image(frame, image)
+
+    return change
+
+
+def poster(views: Sequence[Frame], share: float) -> Change:
+    """Part of a mapped view hangs anywhere in a picture that is not of the map, or on a bare wall."""
+
+    def change(frame: Frame, rng: np.random.Generator) -> Frame:
+        shown = cv2.resize(views[rng.integers(len(views))].image, frame.camera.size)
+        width, height = (round(side * share**0.5) for side in frame.camera.size)
+        room = np.subtract(frame.camera.size, (width, height))
+        (left, top), (x, y) = (room * rng.uniform(0, 1, (2, 2))).astype(int)
+        image = (
+            np.full_like(shown, 150)
+            if share < BARE_SHARE and rng.random() < 0.5
+            else frame.image.copy()
+        )
+        image[y : y + height, x : x + width] = shown[top : top + height, left : left + width]
         return with_image(frame, image)
 
     return change

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ros_vloc.features.field import DescriptorField
+from ros_vloc.features.memory import memory_of
 from ros_vloc.features.pattern import dead_leaves
-from ros_vloc.features.types import Features
+from ros_vloc.features.types import Features, namespace
 from ros_vloc.features.weights import Checkpoint
 from ros_vloc.runtime.graph import Arrays, Graph, Network, Runtime
 
@@ -68,7 +69,7 @@ def _source_of(name: str) -> bytes:
 
 
 def as_input(image: np.ndarray) -> Arrays:
-    return [np.multiply(image, 1 / 255, dtype=np.float32)[None, None]]
+    return [namespace(image).asarray(image, dtype=namespace(image).float32)[None, None] / 255]
 
 
 class _ImageNetwork(ABC):
@@ -93,9 +94,9 @@ class LearnedExtractor(_ImageNetwork):
         return self.features(self._run(image), (image.shape[1], image.shape[0]))
 
     def features(self, outputs: Arrays, size: tuple[int, int]) -> Features:
-        pixels, scores, descriptors = outputs
+        pixels, scores = memory_of(outputs[0]).get(*outputs[:2])
         count = int(np.count_nonzero(scores > self._definition.threshold))
-        return Features(pixels, scores, descriptors, size)[:count]
+        return Features(pixels, scores, outputs[2], size)[:count]
 
     def graph(self, width: int, height: int) -> Graph:
         # About one keypoint for each 16-pixel square is all that an image has to give.

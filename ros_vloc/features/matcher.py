@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from ros_vloc.features.learned import Definition, LearnedExtractor, as_input
+from ros_vloc.features.memory import memory_of
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features
 from ros_vloc.runtime.graph import Arrays, Graph, Network, Runtime
@@ -30,8 +31,8 @@ class LearnedMatcher:
         self, definition: Definition, extractor: LearnedExtractor, runtime: Runtime
     ) -> None:
         self._definition, self._extractor, self._runtime = definition, extractor, runtime
-        self._slots = (MATCHER_KEYPOINTS,) if runtime.on_gpu else CPU_SLOTS
-        self._batch = GPU_BATCH if runtime.on_gpu else 1
+        self._slots = (MATCHER_KEYPOINTS,) if runtime.place else CPU_SLOTS
+        self._batch = GPU_BATCH if runtime.place else 1
         self._networks: dict[tuple[int, int], Network] = {}
         self._views: dict[tuple[int, int], Features] = {}
 
@@ -57,7 +58,7 @@ class LearnedMatcher:
                 self._network(slots, batch)
 
     def graph(self, slots: int = MATCHER_KEYPOINTS, batch: int = 1) -> Graph:
-        layers = None if self._runtime.on_gpu else self._definition.cpu_layers
+        layers = None if self._runtime.place else self._definition.cpu_layers
         arguments = {"layers": layers} if layers else {}
         return Graph(
             name=f"{self._definition.name}-{batch}x{slots}",
@@ -80,15 +81,17 @@ class LearnedMatcher:
         counts = (min(count, MATCHER_KEYPOINTS) for count in (len(first), max(map(len, seconds))))
         needed = ROOM * math.sqrt(math.prod(counts))
         slots = next(slots for slots in self._slots if slots >= needed)
-        rows = [_likeliest(first, second, slots) for second in seconds]
-        pairs = [
-            (first[own], second[other]) for second, (own, other) in zip(seconds, rows, strict=True)
-        ]
+        if slots < MATCHER_KEYPOINTS:  # on a CPU, which takes one pair at a time
+            own, other = _likeliest(first, seconds[0], slots)
+            (found,) = self._run([(first[own], seconds[0][other])], slots, 1)
+            return [np.stack([own[found[:, 0]], other[found[:, 1]]], axis=1)]
+        return self._run([(first[:slots], second[:slots]) for second in seconds], slots, batch)
+
+    def _run(
+        self, pairs: Sequence[tuple[Features, Features]], slots: int, batch: int
+    ) -> list[np.ndarray]:
         outputs = self._network(slots, batch)(_pack(pairs, slots, batch))
-        return [
-            np.stack([own[found[:, 0]], other[found[:, 1]]], axis=1)
-            for (own, other), found in zip(rows, self._matches(outputs), strict=False)
-        ]
+        return self._matches(memory_of(outputs[0]).get(*outputs))[: len(pairs)]
 
     def _matches(self, outputs: Arrays) -> list[np.ndarray]:
         partners, probabilities = outputs
@@ -137,10 +140,11 @@ def _pack(pairs: Sequence[tuple[Features, Features]], slots: int, batch: int) ->
     """The last pair is repeated to fill the batch."""
     images = [pairs[min(index, len(pairs) - 1)][side] for side in (0, 1) for index in range(batch)]
     points = np.zeros((len(images), slots, 4), np.float32)
-    descriptors = np.zeros((len(images), slots, images[0].descriptors.shape[1]), np.float32)
+    memory = memory_of(images[0].descriptors)
+    descriptors = memory.zeros(len(images), slots, images[0].descriptors.shape[1])
     for index, features in enumerate(images):
         own = points[index, : len(features)]
         own[:, :2] = (features.pixels - np.divide(features.size, 2)) / max(features.size)
         own[:, 2], own[:, 3] = features.scores, 1
         descriptors[index, : len(features)] = features.descriptors
-    return [points, descriptors]
+    return [memory.put(points), descriptors]

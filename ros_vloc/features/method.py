@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from ros_vloc.runtime.graph import Runtime
 from ros_vloc.runtime.openvino_runtime import OpenVinoRuntime
 from ros_vloc.settings import RuntimeSettings
 
+if TYPE_CHECKING:
+    import torch
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -33,8 +37,6 @@ class Kind:
     survives_turning: bool = False
     #: Whether steering is too rough to match by, so that the picture itself must be turned.
     steers_poorly: bool = False
-    #: With no pose and fewer nearest-neighbour matches than this, the learned matcher finds none either.
-    hopeful_matches: int = 0
     #: The network that gives descriptors everywhere, for those features that have one.
     field: Definition | None = None
     #: Whether a CPU can have a quick extractor distilled from the full one.
@@ -58,7 +60,6 @@ KINDS = {
                 Definition("SuperPoint", weights.SUPERPOINT, threshold=0.002, quantisable=True),
                 Definition("SuperGlue", weights.SUPERGLUE, threshold=0.2, quantisable=True),
             ),
-            hopeful_matches=16,
             field=Definition("SuperPointField", weights.SUPERPOINT, threshold=0, quantisable=True),
             distils=True,
         ),
@@ -90,7 +91,12 @@ class Method:
     field: LearnedField | None = None
     #: For a picture's width and height, a faster and rougher extractor if one is ready. Not for maps.
     quick: Callable[[tuple[int, int]], Extractor | None] = lambda _size: None
-    on_gpu: bool = False
+    #: The GPU that the networks are on, if any.
+    place: torch.device | None = None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.place is not None
 
     def match_each(self, first: Features, seconds: Sequence[Features]) -> list[np.ndarray]:
         """`match` with several images, which a GPU takes as one batch."""
@@ -118,7 +124,7 @@ def load_method(name: str, runtime: str | Runtime = "auto") -> Method:
     extractor = LearnedExtractor(kind.networks[0], chosen)
     matcher = LearnedMatcher(kind.networks[1], extractor, chosen)
     field = LearnedField(kind.field, chosen) if kind.field else None
-    method = Method(kind, extractor, matcher, chosen.name, field, on_gpu=chosen.on_gpu)
+    method = Method(kind, extractor, matcher, chosen.name, field, place=chosen.place)
     if kind.distils and isinstance(chosen, OpenVinoRuntime):
         return replace(method, quick=Quick(kind.networks[0], chosen))
     return method

@@ -16,10 +16,11 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.cache import cached
+from ros_vloc.features.memory import memory_of
 from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features, unit
-from ros_vloc.features.views import MIRROR, QueryFeatures, moved, rotation, warped
+from ros_vloc.features.views import MIRROR, QueryFeatures, change_of, moved, rotation, warped
 
 log = logging.getLogger(__name__)
 
@@ -39,25 +40,25 @@ class Steering:
             np.save(file := io.BytesIO(), _fit(method, [MIRROR, *map(rotation, self.turns)]))
             return file.getvalue()
 
-        self._mirror, *turns = cached(name, learn, lambda saved: np.load(io.BytesIO(saved)))
-        self._turns = dict(zip(self.turns, turns, strict=True))
+        mirror, *turns = cached(name, learn, lambda saved: np.load(io.BytesIO(saved)))
+        plain = dict(zip((0, *self.turns), (np.eye(len(mirror), dtype="f4"), *turns), strict=True))
+        self._steerers = {(turn, False): steerer for turn, steerer in plain.items()}
+        self._steerers |= {(turn, True): steerer @ mirror for turn, steerer in plain.items()}
 
-    def turned(self, query: QueryFeatures, degrees: int) -> QueryFeatures:
-        """As if the camera were rolled. The rays stay, so a pose found with them is the real one."""
-        features = _steered(query.features, rotation(degrees), self._turns[degrees])
+    def steerer(self, degrees: int, mirrored: bool) -> np.ndarray:
+        return self._steerers[degrees, mirrored]
+
+    def turned(self, query: QueryFeatures, degrees: int, mirrored: bool = False) -> QueryFeatures:
+        """As if the camera were rolled. Unless mirrored too the rays stay, and so does the pose."""
+        if not (degrees or mirrored):
+            return query
+        features, steerer = query.features, self.steerer(degrees, mirrored)
         size = features.size[::-1] if degrees % 180 == 90 else features.size
-        pixels = features.pixels + np.subtract(size, features.size).astype(np.float32) / 2
-        return replace(query, features=replace(features, pixels=pixels, size=size))
-
-    def mirrored(self, query: QueryFeatures) -> QueryFeatures:
-        features = _steered(query.features, MIRROR, self._mirror)
-        return replace(query, features=features, rays=query.rays @ MIRROR)
-
-
-def _steered(features: Features, linear: np.ndarray, steerer: np.ndarray) -> Features:
-    return replace(
-        features, pixels=moved(features, linear), descriptors=unit(features.descriptors @ steerer)
-    )
+        pixels = moved(features, change_of(degrees, mirrored))
+        pixels += np.subtract(size, features.size).astype(np.float32) / 2
+        descriptors = unit(features.descriptors @ memory_of(features.descriptors).kept(steerer))
+        steered = Features(pixels, features.scores, descriptors, size)
+        return replace(query, features=steered, rays=query.rays @ change_of(0, mirrored))
 
 
 def _fit(method: Method, changes: list[np.ndarray]) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,7 +16,7 @@ class Features:
     #: (N, 2) float32 x and y, with pixel centres at whole numbers.
     pixels: np.ndarray
     scores: np.ndarray
-    #: (N, D) float32, of unit length.
+    #: (N, D) float32, of unit length. A query's stay on the GPU, if there is one.
     descriptors: np.ndarray
     #: The image's width and height.
     size: tuple[int, int]
@@ -27,10 +28,16 @@ class Features:
         return Features(self.pixels[rows], self.scores[rows], self.descriptors[rows], self.size)
 
 
+def namespace(array: np.ndarray) -> Any:
+    """NumPy, or torch for an array that is on a GPU."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Each vector along the last axis at length 1, or 0 if it was."""
-    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))[..., None]
-    return np.asarray(vectors / np.maximum(lengths, 1e-9))
+    squares = namespace(vectors).einsum("...i,...i->...", vectors, vectors)
+    scaled: np.ndarray = vectors / (squares[..., None] + 1e-18) ** 0.5
+    return scaled
 
 
 class Extractor(Protocol):

@@ -17,6 +17,8 @@ from ros_vloc.geometry.frame import Frame
 MAX_PIXELS = 1024 * 768
 MIN_SIDE = 64
 MASK_MARGIN = 4
+#: A picture is raised until this share of it is under the usual level, but by no more than from the darkest.
+BRIGHT_SHARE, DARKEST, USUAL_BRIGHT = 0.99, 16, 160
 MIRROR = np.diag([-1.0, 1.0])
 
 
@@ -76,16 +78,25 @@ def picture_of(frame: Frame, size: tuple[int, int]) -> np.ndarray:
 
 
 def observe(
-    frame: Frame, scale: float, method: Method, turn: int = 0, mirrored: bool = False
+    frame: Frame,
+    scale: float,
+    method: Method,
+    turn: int = 0,
+    mirrored: bool = False,
+    resident: bool = False,
 ) -> QueryFeatures:
-    picture = picture_of(frame, scaled_size(frame.camera, scale, method.kind.stride))
-    flip = MIRROR if mirrored else np.eye(2)
-    if turn or mirrored:
-        features = method.extract(warped(picture, flip @ rotation(turn)))
-        pixels = moved(features, rotation(-turn) @ flip)
+    """If `resident` and there is a GPU, the picture is made there and its descriptors stay there."""
+    size, flip = scaled_size(frame.camera, scale, method.kind.stride), change_of(0, mirrored)
+    change = change_of(turn, mirrored) if turn or mirrored else None
+    if resident and method.place is not None:
+        from ros_vloc.features.device_picture import picture_at  # it imports torch
+
+        picture = picture_at(method.place, frame.image, size, change)
     else:
-        features = method.extract(picture)
-        pixels = features.pixels
+        picture = picture_of(frame, size)
+        picture = picture if change is None else warped(picture, change)
+    features = method.extract(picture)
+    pixels = features.pixels if change is None else moved(features, change.T)
     pixels = (pixels + 0.5) * np.divide(frame.camera.size, features.size) - 0.5
     rays = frame.camera.rays(pixels)
     usable = unmasked(frame, pixels, margin=MASK_MARGIN / scale) & np.isfinite(rays[:, 0])
@@ -93,6 +104,11 @@ def observe(
         features, pixels, rays = features[usable], pixels[usable], rays[usable]
     sizes = frame.camera.pixel_sizes(rays) / scale
     return QueryFeatures(features, pixels, max(frame.camera.size), rays @ flip, sizes, turn)
+
+
+def change_of(degrees: float, mirrored: bool) -> np.ndarray:
+    """What turns a picture, and then mirrors it."""
+    return MIRROR @ rotation(degrees) if mirrored else rotation(degrees)
 
 
 def rotation(degrees: float) -> np.ndarray:
@@ -131,9 +147,10 @@ def unmasked(frame: Frame, pixels: np.ndarray, margin: float) -> np.ndarray:
 def brighten(picture: np.ndarray) -> np.ndarray:
     """Detectors have fixed thresholds, so a dark picture is raised to use most of the range."""
     sample = picture[::8, ::8].ravel()
-    rank = len(sample) * 99 // 100
-    bright = max(int(np.partition(sample, rank)[rank]), 16)
-    return picture if bright >= 160 else cv2.convertScaleAbs(picture, alpha=160 / bright)
+    rank = int(len(sample) * BRIGHT_SHARE)
+    bright = max(int(np.partition(sample, rank)[rank]), DARKEST)
+    gain = USUAL_BRIGHT / bright
+    return cv2.convertScaleAbs(picture, alpha=gain) if gain > 1 else picture
 
 
 def resize(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -36,9 +36,13 @@ class Correspondences:
         return len(self.rays)
 
     def __getitem__(self, rows: np.ndarray) -> Correspondences:
-        return Correspondences(
-            self.rays[rows], self.sigmas[rows], self.points[rows], self.covariances[rows]
-        )
+        rows, own = row_numbers(rows), (self.rays, self.sigmas, self.points, self.covariances)
+        return Correspondences(*(each.take(rows, axis=0) for each in own))
+
+
+def row_numbers(rows: np.ndarray) -> np.ndarray:
+    """For `take`, which is several times faster than indexing."""
+    return rows.nonzero()[0] if rows.dtype == bool else rows
 
 
 def usac(threshold: float, iterations: int) -> cv2.UsacParams:
@@ -99,8 +103,8 @@ class Reprojection:
 
     def errors(self, pose: Pose, lens: np.ndarray = AS_CALIBRATED) -> np.ndarray:
         """Each point's distance from its ray, in sigmas; infinite behind the camera."""
-        residuals = self.linearise(pose, lens, 0, math.inf)
-        return np.asarray(np.hypot(residuals[0::2, 0], residuals[1::2, 0]))
+        squares = self.linearise(pose, lens, 0, math.inf).ravel() ** 2
+        return np.asarray(np.sqrt(squares[0::2] + squares[1::2]))
 
     def linearise(self, pose: Pose, lens: np.ndarray, unknowns: int, scale: float) -> np.ndarray:
         """Two rows for each point: its Jacobian by the first `unknowns` of the pose's step and the
@@ -117,16 +121,18 @@ class Reprojection:
         self, pose: Pose, lens: np.ndarray, lens_sigmas: Sequence[float], scales: Sequence[float]
     ) -> tuple[Pose, np.ndarray]:
         """Gauss-Newton, a step for each of the loss's `scales`. The lens is free within its sigmas."""
-        precisions, lens = _precisions(lens_sigmas), lens.copy()
-        free = slice(len(lens_sigmas))
-        for scale in scales:
-            rows = self.linearise(pose, lens, len(precisions), float(scale))
-            step, gain = _gauss_newton_step(rows, precisions, lens)
-            pose = pose.moved(step[:6])
-            lens[free] += step[6:]
-            if gain < 0.05 and scale == scales[-1]:
-                break
-        return pose, lens
+        rotation, position, lens = (
+            np.array(x, float) for x in (pose.rotation, pose.translation, lens)
+        )
+        given = self._rays, self._points, self._whitening, _precisions(lens_sigmas)
+        _descend(
+            *given,
+            np.array(scales, float),
+            rotation := np.ascontiguousarray(rotation),
+            position,
+            lens,
+        )
+        return Pose(rotation, position), lens
 
     def covariance(
         self, pose: Pose, lens: np.ndarray, lens_sigmas: Sequence[float], scale: float
@@ -249,7 +255,7 @@ def _linearise(
             dx, dy = dx + plain[0, 6 + i] * lens[i], dy + plain[1, 6 + i] * lens[i]
         first, shared, second = whitening[row, 0], whitening[row, 1], whitening[row, 2]
         dx, dy = first * dx, shared * dx + second * dy
-        weight = 1 / math.sqrt(1 + (dx * dx + dy * dy) / (scale * scale))
+        weight = 1 / math.sqrt(1 + (dx * dx + dy * dy) / (scale * scale)) if unknowns else 1.0
         rows[2 * row, unknowns], rows[2 * row + 1, unknowns] = weight * dx, weight * dy
         if not unknowns:
             continue
@@ -283,12 +289,43 @@ def _group_products(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def _descend(
+    rays: np.ndarray,
+    points: np.ndarray,
+    whitening: np.ndarray,
+    precisions: np.ndarray,
+    scales: np.ndarray,
+    rotation: np.ndarray,
+    position: np.ndarray,
+    lens: np.ndarray,
+) -> None:
+    """Moves the last three, the pose as `Pose.moved` does."""
+    for scale in scales:
+        rows = _linearise(rays, points, whitening, rotation, position, lens, len(precisions), scale)
+        step, gain = _gauss_newton_step(rows, precisions, lens)
+        for i in range(len(step) - 6):
+            lens[i] += step[6 + i]
+        x, y, z = step[3], step[4], step[5]
+        angle = math.sqrt(x * x + y * y + z * z) + _TINY
+        sine, versine = math.sin(angle) / angle, 2 * (math.sin(angle / 2) / angle) ** 2
+        for i in range(3):  # Rodrigues' formula, on each column
+            position[i] += step[i]
+            a, b, c = rotation[0, i], rotation[1, i], rotation[2, i]
+            u, v, w = y * c - z * b, z * a - x * c, x * b - y * a
+            rotation[0, i] = a + sine * u + versine * (y * w - z * v)
+            rotation[1, i] = b + sine * v + versine * (z * u - x * w)
+            rotation[2, i] = c + sine * w + versine * (x * v - y * u)
+        if gain < 0.05 and scale == scales[-1]:
+            break
+
+
+@compiled
 def _gauss_newton_step(
     rows: np.ndarray, precisions: np.ndarray, lens: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """The step, and how much it lowers the sum of squares."""
     size = len(precisions)
-    system = _group_products(rows, np.zeros(len(rows) // 2, np.int64))[0]
+    system = np.dot(rows.T, rows)
     for i in range(size):
         system[i, i] += precisions[i] + _DAMPING * system[i, i] + _TINY
         if i >= 6:

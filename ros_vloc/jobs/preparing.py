@@ -9,7 +9,7 @@ from ros_vloc.features.quick import Quick
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import full_scale, scaled_size
 from ros_vloc.geometry.camera import Camera
-from ros_vloc.relocalization.passes import QUICK_PIXELS, load_engines, scales_for
+from ros_vloc.relocalization.passes import load_engines, scales_for
 
 
 def prepare(
@@ -25,7 +25,7 @@ def prepare(
         load_engines(method, camera, scales)
         sizes |= {scaled_size(camera, scale, stride) for scale in scales}
         quick_sizes |= {
-            scaled_size(camera, scale, stride) for scale in scales_for(camera, focal, QUICK_PIXELS)
+            scaled_size(camera, scale, stride) for scale in scales_for(camera, focal, quick=True)
         }
     Steering(method)
     listed = ", ".join(f"{width}x{height}" for width, height in sorted(sizes))

@@ -19,9 +19,17 @@ PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.05, 2.5
 #: A map's disagreement with its poses beyond the first is their own noise, and beyond the second
 #: it was not seen to bend the landmarks further.
 ROUGH_DEGREES, BENDING_DEGREES = 0.25, 0.1
+#: Nor was the bend seen to grow beyond this parallax.
+BENDING_PARALLAX = 0.15
+#: What leaves a map's own residuals large biases its landmarks too. This is their range in the fit.
+MAP_PIXELS = 0.3, 1.0
+#: A frame with over this many times its map's noise is blurred or misfitted, and that is the greater bias.
+USUAL_NOISE = 2.5
+#: Each of so many groups of such a frame's keypoints slips by this share of the blur's length.
+GROUPS, BLUR_SHARE = 4, 1 / 8
 
 
-def sources_of_error(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
+def sources_of_error(map_: Map, hypothesis: Hypothesis, blur: float = 0) -> np.ndarray:
     """The covariance that each source gives, at a weight of 1, in the order of `weights`.
 
     How far the map's images disagreed with its given poses measures the faults of its lens, shutter
@@ -29,30 +37,43 @@ def sources_of_error(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     """
     independent, shared = hypothesis.covariances()
     parallax = hypothesis.parallax(map_.positions)
-    degrees, off_path = min(map_.quality.degrees_sigma, ROUGH_DEGREES), independent * parallax**2
+    degrees = min(map_.quality.degrees_sigma, ROUGH_DEGREES)
     shift = min(
         map_.quality.position_sigma, math.radians(ROUGH_DEGREES) * hypothesis.scene_distance
     )
     common = np.diag(np.repeat([shift, math.radians(degrees)], 3) ** 2)
-    return np.array(
-        [independent, shared, common, off_path, off_path * min(degrees, BENDING_DEGREES) ** 2]
-    )
+    bent = (min(parallax, BENDING_PARALLAX) * min(degrees, BENDING_DEGREES)) ** 2
+    own = (_map_pixels(map_) * max(roughness(map_, hypothesis), 1)) ** 2 * independent
+    if blur:  # it moves like corners alike, which their residuals do not show
+        sigmas = hypothesis.inliers.seen.sigmas
+        slip = BLUR_SHARE * blur / (np.median(sigmas) * hypothesis.noise)
+        shared = shared + slip**2 * len(sigmas) / GROUPS * independent
+    return np.array([own, shared, common, bent * independent])
+
+
+def roughness(map_: Map, hypothesis: Hypothesis) -> float:
+    """Over 1 if its inliers fit worse than a sharp frame's do in this map."""
+    return hypothesis.noise / _map_pixels(map_) / USUAL_NOISE
+
+
+def _map_pixels(map_: Map) -> float:
+    return min(max(map_.quality.pixel_sigma, MAP_PIXELS[0]), MAP_PIXELS[1])
 
 
 def weights(fitted: Fitted = FITTED) -> np.ndarray:
-    return np.square(
-        [fitted.independent, fitted.shared, fitted.common, fitted.off_path, fitted.bent_off_path]
-    )
+    return np.square([fitted.independent, fitted.shared, fitted.common, fitted.bent_off_path])
 
 
-def local(map_: Map, hypothesis: Hypothesis, fitted: Fitted = FITTED) -> np.ndarray:
-    """Of the pose against the landmarks round it."""
-    return np.asarray(np.tensordot(weights(fitted), sources_of_error(map_, hypothesis), 1))
+def local(
+    map_: Map, hypothesis: Hypothesis, fitted: Fitted = FITTED, blur: float = 0
+) -> np.ndarray:
+    """Of the pose against the landmarks round it. `blur` is in radians."""
+    return np.asarray(np.tensordot(weights(fitted), sources_of_error(map_, hypothesis, blur), 1))
 
 
-def of_landmarks(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
+def of_landmarks(map_: Map, hypothesis: Hypothesis, fitted: Fitted) -> np.ndarray:
     """The part of that which more matches would not shrink."""
-    return np.asarray(np.tensordot(weights()[2:], sources_of_error(map_, hypothesis)[2:], 1))
+    return np.asarray(np.tensordot(weights(fitted)[2:], sources_of_error(map_, hypothesis)[2:], 1))
 
 
 def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
@@ -65,14 +86,10 @@ def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     return np.asarray(sum(each) / len(each))
 
 
-def is_precise(
-    local: np.ndarray, scene_distance: float, max_sigma: float, noise: float = 1
-) -> bool:
+def is_precise(local: np.ndarray, scene_distance: float, max_sigma: float) -> bool:
     """A user's `max_sigma` in metres, unless it is 0, takes the place of these limits on position."""
     metres, degrees = largest_sigmas(local)
     wrong_metres, wrong_degrees = wrong_beyond(scene_distance)
-    # Matches that are noisier than a pixel are blurred, and blur shifts them alike.
-    least = PRECISE_SHARE / max(noise, 1)
-    share = np.clip(wrong_metres / SIGMAS_TO_WRONG / scene_distance, least, IMPRECISE_SHARE)
+    share = np.clip(wrong_metres / SIGMAS_TO_WRONG / scene_distance, PRECISE_SHARE, IMPRECISE_SHARE)
     limit = max_sigma or float(share) * scene_distance
     return metres <= limit and degrees <= wrong_degrees / SIGMAS_TO_WRONG

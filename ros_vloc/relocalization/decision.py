@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.relocalization import covariance, scoring
-from ros_vloc.relocalization.fitted import Fitted
+from ros_vloc.relocalization.challenge import challenge
+from ros_vloc.relocalization.fitted import FITTED, Fitted
 from ros_vloc.relocalization.hypotheses import Hypothesis, flipped, recalibrated
 from ros_vloc.relocalization.polishing import polished
 from ros_vloc.relocalization.result import Reason
-from ros_vloc.relocalization.scoring import Alternative, Prior, Verdict
+from ros_vloc.relocalization.scoring import RISK, Alternative, Prior, Verdict
 from ros_vloc.relocalization.search import Search
-from ros_vloc.store.reader import Map
+
+COARSE_RISK, HOPELESS_RISK = RISK / 8, 0.1
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Decision:
     #: The leader, refitted to all the landmarks that are where it says, and its local covariance.
     refined: Hypothesis | None = None
     covariance: np.ndarray | None = None
+    #: Whether it fits worse than a sharp frame would, as a blend of two motions does.
+    is_rough: bool = False
 
     @property
     def relative_sigma(self) -> float:
@@ -40,26 +44,59 @@ class Decision:
     def is_precise(self, max_sigma: float = 0) -> bool:
         if self.refined is None or self.covariance is None:
             return False
-        return covariance.is_precise(
-            self.covariance, self.refined.scene_distance, max_sigma, self.refined.noise
-        )
+        return covariance.is_precise(self.covariance, self.refined.scene_distance, max_sigma)
+
+    def is_settled(self, max_sigma: float) -> bool:
+        """Whether more matching would not be worth its time."""
+        coarse, risk = self.stage == "coarse", self.verdict.risk
+        if self.verdict.reason:
+            # More matches cannot lift a strong objection to a pose that has plenty; only luck could.
+            return risk > HOPELESS_RISK and scoring.is_sure(self.hypotheses) and not coarse
+        # The coarse pass may have overlooked what speaks against a pose, so it must leave less doubt.
+        sharp = self.relative_sigma < 2 * covariance.PRECISE_SHARE
+        sure = (risk < COARSE_RISK and not self.is_rough) or not coarse
+        return sure and sharp and self.is_precise(max_sigma)
 
 
-def decide(
-    search: Search, stage: str, priors: Sequence[Prior], map_lens: bool, fitted: Fitted
+@dataclass
+class Decider:
+    fitted: Fitted = FITTED
+    #: Told of each decision on the way to a result. Fitting learns from them.
+    witness: Callable[[Decision], None] = field(default=lambda _: None)
+    #: The other alternatives are weighed only if chance leaves under this risk. Fitting wants more.
+    weighs_under: float = RISK
+
+    def decide(
+        self, search: Search, stage: str, priors: Sequence[Prior], map_lens: bool
+    ) -> Decision:
+        """`map_lens` says whether making the map has already borne the calibration out."""
+
+        def favour(hypothesis: Hypothesis) -> float:
+            return max((prior.favour(hypothesis) for prior in priors), default=0.0)
+
+        if not search.hypotheses:
+            return Decision(stage, Verdict(1, Reason.UNKNOWN_PLACE))
+        chance = scoring.unknown_place(search.hypotheses[0], favour(search.hypotheses[0]))
+        verdict = scoring.judge([chance], self.fitted)
+        decision = Decision(stage, verdict, tuple(search.hypotheses), (chance,))
+        if verdict.risk <= self.weighs_under:
+            decision = _against_all(search, stage, favour, map_lens, self.fitted)
+        self.witness(decision)
+        return decision
+
+    def refitted(self, decision: Decision, search: Search, refined: Hypothesis) -> Decision:
+        same = refined is decision.refined
+        return decision if same else _with_fit(decision, search, refined, self.fitted)
+
+
+def _against_all(
+    search: Search,
+    stage: str,
+    favour: Callable[[Hypothesis], float],
+    map_lens: bool,
+    fitted: Fitted,
 ) -> Decision:
-    """`map_lens` says whether making the map has already borne the calibration out."""
-
-    def favour(hypothesis: Hypothesis) -> float:
-        return max((prior.favour(hypothesis) for prior in priors), default=0.0)
-
-    if not search.hypotheses:
-        return Decision(stage, Verdict(1, Reason.UNKNOWN_PLACE))
-    chance = scoring.unknown_place(search.hypotheses[0], favour(search.hypotheses[0]))
-    if (verdict := scoring.judge([chance], fitted)).reason:
-        return Decision(stage, verdict, tuple(search.hypotheses), (chance,))
-
-    search.challenge()
+    challenge(search)
     guided = {each: search.guided(each) for each in search.contenders or search.hypotheses[:1]}
     favours = {each: favour(each) for each in search.hypotheses}
     for each, own in guided.items():
@@ -69,7 +106,7 @@ def decide(
     rivals = [each for each in search.hypotheses if each is not leader]
     refined = polished(leader, guided[leader].matches, search.keyframes_for(leader))
 
-    misses = scoring.unexcused(guided[leader], refined.parallax(search.map_.positions))
+    misses = scoring.unexcused(guided[leader], refined, refined.parallax(search.map_.positions))
     alternatives = [scoring.unknown_place(leader, favour(leader))]
     alternatives += [
         scoring.other_place(leader, rival, favours[rival] - favours[leader]) for rival in rivals
@@ -78,7 +115,7 @@ def decide(
         scoring.moved_object(
             leader,
             refined,
-            search.view.query.positions,
+            search.view.found.features.size,
             rivals,
             misses,
             favour(leader),
@@ -95,8 +132,10 @@ def decide(
     decision = Decision(
         stage, scoring.judge(alternatives, fitted), (leader, *rivals), (*alternatives,)
     )
-    return with_fit(decision, search.map_, refined, fitted)
+    return _with_fit(decision, search, refined, fitted)
 
 
-def with_fit(decision: Decision, map_: Map, refined: Hypothesis, fitted: Fitted) -> Decision:
-    return replace(decision, refined=refined, covariance=covariance.local(map_, refined, fitted))
+def _with_fit(decision: Decision, search: Search, refined: Hypothesis, fitted: Fitted) -> Decision:
+    is_rough = covariance.roughness(search.map_, refined) > 1
+    local = covariance.local(search.map_, refined, fitted, search.blur if is_rough else 0)
+    return replace(decision, refined=refined, covariance=local, is_rough=is_rough)

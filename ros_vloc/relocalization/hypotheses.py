@@ -150,8 +150,12 @@ def propose(
     seeds: Sequence[Pose] = (),
     most: int = MOST_HYPOTHESES,
     least: int = MIN_POINTS,
+    settled: bool = False,
 ) -> list[Hypothesis]:
-    """The distinct poses that the matches allow, best first. Each is sought among what the others leave."""
+    """The distinct poses that the matches allow, best first. Each is sought among what the others leave.
+
+    If `settled`, the first pose is known to be no poor fit of a better one's matches.
+    """
     found: list[Hypothesis] = []
     unexplained = np.ones(len(matches), bool)
 
@@ -165,7 +169,7 @@ def propose(
             found[:] = [old for old in found if old not in same] + [new]
         return True
 
-    if seeds:  # a seed may be a poor fit of a better pose's matches, and would hide them
+    if seeds and not settled:  # such a seed would hide them
         admit(ransac_pose(matches.seen, RANSAC_SIGMAS, RANSAC_DRAWS, matches.keyframes, least))
     for seed in seeds:
         admit(seed)
@@ -179,7 +183,7 @@ def propose(
         if len(found) > 1 and np.count_nonzero(found[-1].is_inlier) < least:
             break
     # Along a direction that the matches barely fix, a narrow fit stalls short of the best pose.
-    for _ in range(CLIMBS if found else 0):
+    for _ in range(CLIMBS if found and not settled else 0):
         best = max(found, key=lambda hypothesis: hypothesis.score)
         wider = best.refined(10 * INLIER_SIGMAS, scales=(12, 12, 6, 3, ROBUST_SCALE))
         if wider is None or wider.score < 1.03 * best.score:

@@ -1,28 +1,27 @@
-"""Keypoints paired with landmarks: by looks alone, or by where a pose says they should be."""
+"""Keypoints paired with landmarks: by their looks."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ros_vloc.compiled import compiled
+from ros_vloc.features.memory import memory_of
 from ros_vloc.features.method import Method
-from ros_vloc.features.nearest import mutual_pairs
+from ros_vloc.features.nearest import distinct
 from ros_vloc.features.views import QueryFeatures
-from ros_vloc.geometry.pnp import Correspondences
-from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.pnp import Correspondences, row_numbers
 from ros_vloc.retrieval.layout import STRONGEST, agreement, positions_in
 from ros_vloc.store.records import MapKeyframe
 
 RATIO = 0.9
 #: A match that fails that ratio is kept if it agrees with the rest this share as well as any does.
 AGREEING_SHARE = 0.2
-#: A landmark is sought this near its projection, and shows that the map knows what lies thrice as far.
-GUIDED_PIXELS, KNOWN_REACHES = 6.0, 3.0
-MAX_VIEW_CHANGE = np.radians(65)
+#: A match that was chosen by its context is often a neighbour of the right keypoint.
+CONTEXTUAL_SIGMAS = 2.0
 #: The picture's longer side in spots, within which two keypoints are one, and in cells, within
 #: which matches are taken to err together.
 SPOTS, CELLS = 256, 6
@@ -50,21 +49,23 @@ class Matches:
     @staticmethod
     def of(
         query: QueryFeatures,
-        keyframe: MapKeyframe,
-        pairs: np.ndarray,
+        keyframes: Sequence[MapKeyframe],
+        pairs: Sequence[np.ndarray],
         contextual: np.ndarray | bool = False,
     ) -> Matches:
-        """`pairs` are rows of the keyframe's landmarks and of the query."""
-        landmarks, (rows, keypoints) = keyframe.landmarks, pairs.T
-        seen = Correspondences(
-            query.rays[keypoints],
-            query.pixel_sizes[keypoints],
-            landmarks.points[rows],
-            landmarks.covariances[rows],
+        """Each keyframe's `pairs` are rows of its landmarks and of the query."""
+        chosen = [(each.landmarks, rows[:, 0]) for each, rows in zip(keyframes, pairs, strict=True)]
+        ids, points, covariances = (
+            np.concatenate([getattr(owner, name).take(rows, axis=0) for owner, rows in chosen])
+            for name in ("ids", "points", "covariances")
         )
-        ids, keyframes = landmarks.ids[rows].astype(np.int64), np.full(len(rows), keyframe.index)
+        keypoints = np.concatenate(pairs)[:, 1]
+        rays, positions = (each.take(keypoints, axis=0) for each in (query.rays, query.positions))
+        sigmas = query.pixel_sizes[keypoints] * np.where(contextual, CONTEXTUAL_SIGMAS, 1)
+        seen = Correspondences(rays, sigmas, points, covariances)
+        sources = np.repeat([each.index for each in keyframes], [*map(len, pairs)])
         return Matches(
-            query.positions[keypoints], ids, keyframes, np.full(len(rows), contextual), seen
+            positions, ids.astype(np.int64), sources, np.full(len(ids), contextual), seen
         )
 
     @staticmethod
@@ -83,24 +84,21 @@ class Matches:
         """All the parts' matches in their order, each pairing once."""
         whole = Matches.concatenated(parts)
         across = whole.positions[:, 0].astype(np.float32).view(np.uint32)
-        pairings = whole.landmark_ids << 32 | across
-        return whole[_first_of_each(pairings, pairings, np.arange(len(whole)))]
+        return whole[distinct(whole.landmark_ids << 32 | across)[1]]
 
     def __len__(self) -> int:
         return len(self.landmark_ids)
 
     def __getitem__(self, rows: np.ndarray) -> Matches:
-        return Matches(
-            self.positions[rows],
-            self.landmark_ids[rows],
-            self.keyframes[rows],
-            self.contextual[rows],
-            self.seen[rows],
-        )
+        rows = row_numbers(rows)
+        own = self.positions, self.landmark_ids, self.keyframes, self.contextual
+        positions, ids, keyframes, contextual = (each.take(rows, axis=0) for each in own)
+        return Matches(positions, ids, keyframes, contextual, self.seen[rows])
 
     @cached_property
-    def spots(self) -> np.ndarray:
-        return squares_of(self.positions, SPOTS)
+    def _claims(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each match's keypoint and landmark, numbered from 0."""
+        return distinct(squares_of(self.positions, SPOTS))[0], distinct(self.landmark_ids)[0]
 
     @cached_property
     def cells(self) -> np.ndarray:
@@ -112,9 +110,8 @@ class Matches:
         return [int(index) for index in keyframes[np.argsort(-counts, kind="stable")]]
 
     def one_to_one(self, merits: np.ndarray) -> np.ndarray:
-        """The rows of positive merit, best first, with each keypoint and each landmark once."""
-        rows = np.flatnonzero(merits > 0)
-        return _first_of_each(self.spots, self.landmark_ids, rows[np.argsort(-merits[rows])])
+        """The rows of positive merit, with each keypoint and each landmark once, where it is best."""
+        return _best_claims(*self._claims, np.ascontiguousarray(merits, float))
 
 
 _NO_ROWS = np.empty(0, np.int64)
@@ -137,132 +134,51 @@ class Nearest:
 def match_nearest(
     query: QueryFeatures, keyframes: Sequence[MapKeyframe], least: float
 ) -> list[Nearest]:
-    """Each keyframe's matches. Neighbours share most landmarks, which are compared only once."""
-    ids = [keyframe.landmarks.ids[:STRONGEST] for keyframe in keyframes]
-    _, firsts, places = np.unique(np.concatenate(ids), return_index=True, return_inverse=True)
-    is_first = np.zeros(len(places), bool)
-    is_first[firsts] = True
-    rows = (np.cumsum(is_first) - 1)[firsts[places]]
-    ends = np.cumsum([len(part) for part in ids])
-    parts = [slice(end - len(part), end) for part, end in zip(ids, ends, strict=True)]
-    descriptors = np.concatenate(
-        [
-            keyframe.landmarks.descriptors[:STRONGEST][is_first[part]]
-            for keyframe, part in zip(keyframes, parts, strict=True)
-        ]
-    )
-    similarities = descriptors @ query.features.descriptors[:STRONGEST].T
-    found, positions = [], positions_in(query.features)
-    for keyframe, part in zip(keyframes, parts, strict=True):
-        pairs, clear = mutual_pairs(similarities, least - 0.1, RATIO, rows[part])
-        score, triangles = agreement(
-            positions_in(keyframe.features)[pairs[:, 0]], positions[pairs[:, 1]]
-        )
-        clear &= similarities[rows[part][pairs[:, 0]], pairs[:, 1]] >= least
+    offered = query.features.descriptors[:STRONGEST]
+    memory, positions, found = memory_of(offered), positions_in(query.features), []
+    blocks = [memory.kept(each.landmarks.descriptors)[:STRONGEST] for each in keyframes]
+    ids = [each.landmarks.ids[:STRONGEST] for each in keyframes]
+    for keyframe, partners in zip(
+        keyframes, memory.partners(blocks, offered, least - 0.1, ids), strict=True
+    ):
+        rows, columns = partners.pairs.T
+        score, triangles = agreement(positions_in(keyframe.features)[rows], positions[columns])
+        clear = partners.are_clear(RATIO) & (partners.best >= least)
         kept = clear | (triangles > AGREEING_SHARE * triangles.max(initial=0))
-        found.append(Nearest(Matches.of(query, keyframe, pairs[kept], ~clear[kept]), score))
+        matches = Matches.of(query, [keyframe], [partners.pairs[kept]], ~clear[kept])
+        found.append(Nearest(matches, score))
     return found
 
 
 def match_learned(
     query: QueryFeatures, keyframes: Sequence[MapKeyframe], method: Method
 ) -> list[Matches]:
-    found = method.match_each(query.features, [keyframe.features for keyframe in keyframes])
+    kept = memory_of(query.features.descriptors).kept
+    theirs = [replace(k.features, descriptors=kept(k.landmarks.descriptors)) for k in keyframes]
     return [
-        Matches.of(query, keyframe, pairs[:, ::-1], contextual=True)
-        for keyframe, pairs in zip(keyframes, found, strict=True)
+        Matches.of(query, [keyframe], [pairs[:, ::-1]], contextual=True)
+        for keyframe, pairs in zip(
+            keyframes, method.match_each(query.features, theirs), strict=True
+        )
     ]
 
 
-@dataclass(frozen=True, eq=False)
-class Guided:
-    matches: Matches
-    #: In each cell, how many keypoints have a landmark where they are, and how many of those look like it.
-    expected: np.ndarray
-    found: np.ndarray
-
-
-def match_guided(
-    query: QueryFeatures, pose: Pose, keyframes: Sequence[MapKeyframe], least: float
-) -> Guided:
-    """Each landmark with the likest keypoint near its projection."""
-    order = np.argsort(query.rays[:, 0])
-    rays, reaches = query.rays[order], GUIDED_PIXELS * query.pixel_sizes[order]
-    descriptors = np.ascontiguousarray(query.features.descriptors, np.float32)
-    parts, likeness, best = [], [], np.full(len(query), -np.inf)
-    for keyframe in keyframes:
-        landmarks = keyframe.landmarks
-        local = pose.apply_inverse(landmarks.points)
-        pairs, alike = _likest_nearby(
-            local,
-            pose.apply_inverse(keyframe.pose.translation),
-            np.ascontiguousarray(landmarks.descriptors, np.float32),
-            *(rays, reaches, order, descriptors, best),
-        )
-        parts.append(Matches.of(query, keyframe, pairs[alike > least]))
-        likeness.append(alike[alike > least])
-    matches = Matches.concatenated([NO_MATCHES, *parts])
-    chosen = matches.one_to_one(np.concatenate([np.empty(0), *likeness]))
-    cells = squares_of(query.positions, CELLS)
-    expected, found = (np.bincount(cells, best > bar, CELLS**2) for bar in (-np.inf, least))
-    return Guided(matches[chosen], expected, found)
-
-
 @compiled
-def _likest_nearby(
-    local: np.ndarray,
-    viewpoint: np.ndarray,
-    wanted: np.ndarray,
-    rays: np.ndarray,
-    reaches: np.ndarray,
-    order: np.ndarray,
-    descriptors: np.ndarray,
-    best: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """`local` landmarks were mapped from `viewpoint`. `rays` are sorted by x, and `order` gives their
-    descriptors' rows. `best` keeps each keypoint's greatest likeness."""
-    pairs, likeness = np.zeros((len(local), 2), np.int64), np.full(len(local), -np.inf)
-    widest = 0.0
-    for reach in reaches:
-        widest = max(widest, KNOWN_REACHES * reach)
-    for row in range(len(local)):
-        now = then = both = 0.0
-        for i in range(3):
-            now += local[row, i] ** 2
-            then += (local[row, i] - viewpoint[i]) ** 2
-            both += local[row, i] * (local[row, i] - viewpoint[i])
-        if local[row, 2] <= 0 or both < np.cos(MAX_VIEW_CHANGE) * np.sqrt(now * then):
-            continue
-        x, y = local[row, 0] / local[row, 2], local[row, 1] / local[row, 2]
-        low, high = 0, len(rays)
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if rays[middle, 0] < x - widest else (low, middle)
-        for index in range(low, len(rays)):
-            if rays[index, 0] > x + widest:
-                break
-            apart = ((rays[index, 0] - x) ** 2 + (rays[index, 1] - y) ** 2) / reaches[index] ** 2
-            if apart < KNOWN_REACHES**2:
-                best[order[index]] = max(best[order[index]], -1.0)
-            if apart < 1:
-                keypoint, alike = order[index], np.float32(0)
-                for i in range(wanted.shape[1]):
-                    alike += wanted[row, i] * descriptors[keypoint, i]
-                best[keypoint] = max(best[keypoint], alike)
-                if alike > likeness[row]:
-                    pairs[row, 0], pairs[row, 1], likeness[row] = row, keypoint, alike
-    return pairs, likeness
-
-
-@compiled
-def _first_of_each(firsts: np.ndarray, seconds: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Those of `rows` whose two keys no earlier one that was kept has."""
-    used_firsts, used_seconds = {np.int64(-1)}, {np.int64(-1)}
-    kept, count = np.empty(len(rows), np.int64), 0
-    for row in rows:
-        if firsts[row] not in used_firsts and seconds[row] not in used_seconds:
-            used_firsts.add(firsts[row])
-            used_seconds.add(seconds[row])
-            kept[count] = row
-            count += 1
-    return kept[:count]
+def _best_claims(firsts: np.ndarray, seconds: np.ndarray, merits: np.ndarray) -> np.ndarray:
+    """What taking rows by merit would keep, with no sorting: each round keeps those best at both keys."""
+    count = len(merits)
+    is_kept, is_open = np.zeros(count, np.bool_), merits > 0
+    taken, best = np.zeros((2, count), np.bool_), np.empty((2, count), np.int64)
+    while is_open.any():
+        best[:] = -1
+        for row in range(count):
+            if is_open[row]:
+                for side, key in ((0, firsts[row]), (1, seconds[row])):
+                    if best[side, key] < 0 or merits[row] > merits[best[side, key]]:
+                        best[side, key] = row
+        for row in range(count):
+            if is_open[row] and best[0, firsts[row]] == row and best[1, seconds[row]] == row:
+                is_kept[row] = taken[0, firsts[row]] = taken[1, seconds[row]] = True
+        for row in range(count):
+            is_open[row] &= not (taken[0, firsts[row]] or taken[1, seconds[row]])
+    return np.nonzero(is_kept)[0]

@@ -10,6 +10,7 @@ import numpy as np
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization import covariance
 from ros_vloc.relocalization.decision import Decision
+from ros_vloc.relocalization.fitted import Fitted
 from ros_vloc.relocalization.hypotheses import Hypothesis
 from ros_vloc.relocalization.result import (
     FACE_THIS_WAY,
@@ -31,7 +32,7 @@ FAR_TURN, FAR_SHARE = math.radians(45), 0.3
 _FOR_WANT_OF_MATCHES = (Reason.WEAK, Reason.BUNCHED, Reason.IMPRECISE)
 
 
-def outcome(decision: Decision, search: Search, max_sigma: float) -> Result:
+def outcome(decision: Decision, search: Search, max_sigma: float, fitted: Fitted) -> Result:
     evidence = Evidence(
         np.array(search.candidates[:CANDIDATES_SHOWN]),
         hypotheses=decision.hypotheses,
@@ -53,7 +54,11 @@ def outcome(decision: Decision, search: Search, max_sigma: float) -> Result:
         search.map_, decision.refined, decision.covariance, decision.stage, evidence, max_sigma
     )
     unaided = [replace(each, favour=max(each.favour, 0)) for each in decision.alternatives]
-    return replace(result, unaided=not judge(unaided).reason) if isinstance(result, Fix) else result
+    return (
+        replace(result, unaided=not judge(unaided, fitted).reason)
+        if isinstance(result, Fix)
+        else result
+    )
 
 
 def evidence_of(best: Hypothesis, side: int, searched: Evidence) -> Evidence:
@@ -72,7 +77,7 @@ def fix_of(
     map_: Map, best: Hypothesis, local: np.ndarray, stage: str, evidence: Evidence, max_sigma: float
 ) -> Result:
     """For a pose that is right, with its `local` covariance."""
-    if not covariance.is_precise(local, best.scene_distance, max_sigma, best.noise):
+    if not covariance.is_precise(local, best.scene_distance, max_sigma):
         return Refusal(Reason.IMPRECISE, evidence, remedy(map_, best.pose, best.scene_distance))
     whole = local + covariance.of_keyframes(map_, best)
     return Fix(best.pose, whole, len(best.inliers), stage, evidence, best.scene_distance)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.features.types import Extractor
 from ros_vloc.features.views import MAX_PIXELS, QueryFeatures, full_scale, observe, scaled_size
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
@@ -18,8 +19,9 @@ from ros_vloc.store.reader import Map
 
 #: The coarse pass is at about this many pixels, but at no less than half the map's scale.
 COARSE_PIXELS = 320 * 240
-#: The quick extractor places keypoints less well, and can afford more pixels.
-QUICK_PIXELS = 400 * 300
+#: The quick extractor places keypoints less well, and can afford more pixels: up to these, as far
+#: as it takes to reach this share of the map's scale.
+QUICK_PIXELS, QUICK_SHARE = 400 * 300, 2 / 3
 #: A pose is turned by about this many of its pass's pixels.
 COARSE_ERROR = 0.25
 #: A coarse pass at this share of the fine one's scale is hardly worth repeating.
@@ -33,26 +35,29 @@ class Passes:
         self._map_error = math.radians(map_.quality.degrees_sigma)
         self._prepared: list[Camera] = []
 
-    def scales(self, camera: Camera) -> tuple[float, float]:
+    def plan(self, camera: Camera) -> dict[str, float]:
+        """The scale of each pass that is worth making, in order."""
         coarse, fine = scales_for(camera, self._mapped.focal)
         if self._method.on_gpu:  # it takes hardly longer over all the pixels
-            return fine, fine
-        quick = scales_for(camera, self._mapped.focal, QUICK_PIXELS)[0]
-        ready = quick < fine and self._method.quick(
-            scaled_size(camera, quick, self._method.kind.stride)
-        )
-        return quick if ready else coarse, fine
+            return {"fine": fine}
+        quick = scales_for(camera, self._mapped.focal, quick=True)[0]
+        if self._quick(camera, quick):
+            return {"coarse": quick, "fine": fine}
+        return {"coarse": coarse, "fine": fine} if coarse < fine else {"fine": fine}
+
+    def fine_scale(self, camera: Camera) -> float:
+        return scales_for(camera, self._mapped.focal)[1]
 
     def prepare(self, camera: Camera) -> bool:
         """Whether there was anything to do."""
         if camera in self._prepared:
             return False
-        coarse, fine = self.scales(camera)
+        coarse, fine = self._ends(camera)
         # With the quick extractor at its size, the coarse pass needs no engine of the full one.
-        spared = self._method.on_gpu or coarse != scales_for(camera, self._mapped.focal)[0]
+        spared = coarse == fine or self._quick(camera, coarse)
         load_engines(self._method, camera, (fine,) if spared else (coarse, fine))
         if self.is_fine_worthwhile(camera):
-            self._method.quick(scaled_size(camera, fine, self._method.kind.stride))
+            self._quick(camera, fine)
         self._prepared = [*self._prepared[-15:], camera]
         return True
 
@@ -62,15 +67,13 @@ class Passes:
         """If `quick`, by the narrow network where that is ready."""
         method = self._method
         with self._stopwatch("extraction"):
-            if quick and (
-                narrow := method.quick(scaled_size(frame.camera, scale, method.kind.stride))
-            ):
+            if quick and (narrow := self._quick(frame.camera, scale)):
                 method = replace(method, extract=narrow)
-            return observe(frame, scale, method, turn, mirrored)
+            return observe(frame, scale, method, turn, mirrored, resident=True)
 
     def is_fine_worthwhile(self, camera: Camera) -> bool:
         """For a pose that the coarse pass has found: sharper keypoints cannot beat the map's own errors."""
-        coarse, fine = self.scales(camera)
+        coarse, fine = self._ends(camera)
         return coarse < NEARLY_FINE * fine and self._map_error < COARSE_ERROR / (
             camera.focal * coarse
         )
@@ -81,19 +84,27 @@ class Passes:
             np.array([each.focal / max(each.size), each.cx / each.width, each.cy / each.height])
             for each in (camera, self._mapped)
         )
-        return bool(np.allclose(ours, theirs, rtol=0.02))
+        return bool(np.all(np.abs(ours - theirs) <= 0.02 * np.abs(theirs)))
+
+    def _ends(self, camera: Camera) -> tuple[float, float]:
+        scales = self.plan(camera).values()
+        return min(scales), max(scales)
+
+    def _quick(self, camera: Camera, scale: float) -> Extractor | None:
+        return self._method.quick(scaled_size(camera, scale, self._method.kind.stride))
 
 
-def scales_for(
-    camera: Camera, map_focal: float, coarse_pixels: int = COARSE_PIXELS
-) -> tuple[float, float]:
+def scales_for(camera: Camera, map_focal: float, quick: bool = False) -> tuple[float, float]:
     """Of the coarse pass and of the fine one, which shows things the size that the map saw them."""
     own, pixels = full_scale(camera), camera.width * camera.height
     # Coarse steps keep the number of engines small, and the mapping camera gets the mapper's.
     steps = round(3 * math.log2(map_focal / (camera.focal * own)))
     alike = own * (1 if abs(steps) <= 1 else 2 ** (steps / 3))
     fine = min(alike, math.sqrt(2), math.sqrt(MAX_PIXELS / pixels))
-    return min(max(math.sqrt(coarse_pixels / pixels), alike / 2), fine), fine
+    coarse = max(math.sqrt(COARSE_PIXELS / pixels), alike / 2)
+    if quick:
+        coarse = max(coarse, min(math.sqrt(QUICK_PIXELS / pixels), QUICK_SHARE * alike))
+    return min(coarse, fine), fine
 
 
 def load_engines(method: Method, camera: Camera, scales: Sequence[float]) -> None:

@@ -20,8 +20,6 @@ SLIP_REACH = 0.3
 SHUTTER = 0.03
 #: A turn is believed beyond this many of its own sigmas, which neighbours' shared errors understate.
 SHUTTER_SIGMAS = 3.0
-#: A match that was chosen by its context is often a neighbour of the right keypoint.
-CONTEXTUAL_SIGMAS = 2.5
 _FIXED = 1e-6
 _slips: WeakKeyDictionary[MapKeyframe, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()
 
@@ -29,8 +27,6 @@ _slips: WeakKeyDictionary[MapKeyframe, tuple[np.ndarray, np.ndarray]] = WeakKeyD
 def polished(leader: Hypothesis, guided: Matches, keyframes: Sequence[MapKeyframe]) -> Hypothesis:
     """Matches that a pose helped to find may refine it, though they never vouch for it."""
     matches = Matches.joined([guided, leader.matches[leader.errors < EXPLAINED_SIGMAS]])
-    sigmas = matches.seen.sigmas * np.where(matches.contextual, CONTEXTUAL_SIGMAS, 1)
-    matches = replace(matches, seen=replace(matches.seen, sigmas=sigmas))
     start = Hypothesis(leader.pose, _as_seen_nearby(matches, leader.pose, keyframes), leader.lens)
     return with_shutter(start)
 

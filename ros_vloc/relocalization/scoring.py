@@ -14,8 +14,9 @@ import numpy as np
 
 from ros_vloc.geometry.pose import CHI2_95, Pose, largest_sigmas
 from ros_vloc.relocalization.fitted import FITTED, Fitted
+from ros_vloc.relocalization.guided import Guided
 from ros_vloc.relocalization.hypotheses import Hypothesis, capped
-from ros_vloc.relocalization.matching import CELLS, Guided
+from ros_vloc.relocalization.matching import CELLS
 from ros_vloc.relocalization.result import Reason, wrong_beyond
 
 #: A pose is published only when the chance that it is wrong is under this.
@@ -35,6 +36,9 @@ UNMATCHABLE, LUCK = 0.02, 0.1
 EXCUSING_PARALLAX = 0.1
 #: Under blur, either of two identical places falls short by up to this in some cells, by luck.
 STRAY_NATS = 5.0
+#: So many inliers on each side may lie beyond an object's edge, by luck.
+STRAY_INLIERS = 2
+_SIDES = np.array([[1.0, 1, 0, -1, -1, -1, 0, 1], [0, 1, 1, 1, 0, -1, -1, -1]])
 
 #: Capped nats: of the nearest-neighbour matches alone, and of all.
 Support = tuple[float, float]
@@ -58,8 +62,10 @@ class Alternative:
     harm: float = 1.0
     #: For a moved object, the share of the view that it would have to cover.
     cover: float = 1.0
-    #: And the nats against the leader for landmarks that should be in view and are not.
+    #: And the nats against the leader for landmarks that should be in view and are not, and for
+    #: those that are missed on more than one side of it.
     misses: float = 0.0
+    enclosure: float = 0.0
 
     def log_odds(self, fitted: Fitted = FITTED) -> float:
         """Evidence is compared by ratio: how much of it a true pose gets depends on how well its
@@ -72,6 +78,7 @@ class Alternative:
         prior += fitted.moved_by_misses * math.sqrt(self.misses) - fitted.moved_by_cover * math.log(
             self.cover
         )
+        prior += fitted.moved_by_enclosure * self.enclosure
         return float(prior + self.favour + fitted.sharpness * math.log(theirs / ours))
 
 
@@ -190,22 +197,23 @@ def mirror(leader: Hypothesis, rival: Hypothesis, favour: float = 0.0) -> Altern
 def moved_object(
     leader: Hypothesis,
     refined: Hypothesis,
-    keypoints: np.ndarray,
+    size: tuple[int, int],
     rivals: Sequence[Hypothesis],
-    misses: float = 0.0,
+    misses: tuple[float, float] = (0.0, 0.0),
     favour: float = 0.0,
 ) -> Alternative:
     """All within the outline of the leader's inliers is one object, which has moved or is a picture.
 
-    That explains the inliers just as well, so only what lies beyond them can speak.
+    That explains the inliers just as well, so only what lies beyond them can speak. A bare wall
+    does not, so the object's share is of the whole picture, which is of this `size`.
     """
-    outline, view = outline_of(refined.inliers.positions), outline_of(keypoints)
+    outline = outline_of(refined.inliers.positions)
     chance, beyond = by_chance(leader), is_beyond(outline, leader.matches.positions)
     theirs = max(
         [(chance, chance), *(support(rival, rival.nats * beyond) for rival in rivals)], key=sum
     )
     reason = Reason.BUNCHED if theirs[1] <= chance else Reason.SCENE_CHANGED
-    cover = np.clip(cv2.contourArea(outline) / max(cv2.contourArea(view), 1e-9), 1e-3, 1)
+    cover = np.clip(cv2.contourArea(outline) * max(size) / min(size), 1e-3, 1)
     return Alternative(
         reason,
         "moved",
@@ -214,7 +222,8 @@ def moved_object(
         chance,
         -favour,
         cover=float(cover),
-        misses=misses,
+        misses=misses[0],
+        enclosure=misses[1],
     )
 
 
@@ -228,9 +237,23 @@ def shortfalls(own: Guided, most: np.ndarray | float = math.inf) -> np.ndarray:
     return np.asarray(np.maximum((1 - LUCK) * due + own.found * math.log(LUCK), 0))
 
 
-def unexcused(own: Guided, parallax: float) -> float:
-    """All the cells' shortfalls, as far as a new viewpoint would not hide and distort those landmarks."""
-    return float(shortfalls(own).sum() / (1 + (parallax / EXCUSING_PARALLAX) ** 2))
+def unexcused(own: Guided, refined: Hypothesis, parallax: float) -> tuple[float, float]:
+    """The cells' shortfalls and the enclosure, as far as a new viewpoint would not cause them."""
+    excuse = 1 + (parallax / EXCUSING_PARALLAX) ** 2
+    return float(shortfalls(own).sum() / excuse), enclosure(own, refined.inliers.positions) / excuse
+
+
+def enclosure(own: Guided, inliers: np.ndarray) -> float:
+    """The nats of the landmarks missed round the inliers, but for those on the worst side.
+
+    Something in the way hides one side of a true pose's view. A screen's picture ends on all.
+    """
+    bounds = np.sort(inliers @ _SIDES, axis=0)[-1 - STRAY_INLIERS]
+    beyond = own.known @ _SIDES > bounds
+    inside = ~beyond.any(axis=1)
+    rate = np.count_nonzero(own.is_found & inside) / (np.count_nonzero(inside) + 1)
+    lost = beyond[~inside & ~own.is_found]
+    return float((len(lost) - lost.sum(axis=0).max()) * -math.log1p(-(1 - LUCK) * rate))
 
 
 def missed(own: Guided, other: Guided) -> float:

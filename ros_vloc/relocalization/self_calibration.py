@@ -33,7 +33,7 @@ def fitted_camera(relocalizer: Relocalizer, frame: Frame) -> Camera | None:
         starts.insert(0, mapped.resized(*guess.size))  # often the same camera, distortion and all
     # Extracted once, since each focal length would ask for a scale, and so an engine, of its own.
     passes = relocalizer.passes
-    features = passes.extract(frame, passes.scales(starts[0])[1], 0, False).features
+    features = passes.extract(frame, passes.fine_scale(starts[0]), 0, False).features
     for start in starts:
         if settled := _settled(relocalizer, features, start.resized(*features.size)):
             camera, sigma = settled

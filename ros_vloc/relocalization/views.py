@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
+from ros_vloc.features.memory import memory_of
+from ros_vloc.features.method import Method
 from ros_vloc.features.steering import Steering
-from ros_vloc.features.views import QueryFeatures
-from ros_vloc.retrieval.index import Retriever
-from ros_vloc.retrieval.layout import LayoutRanker
+from ros_vloc.features.types import namespace
+from ros_vloc.features.views import QueryFeatures, change_of, moved
+from ros_vloc.retrieval.index import plain_index
+from ros_vloc.retrieval.layout import LayoutRanker, Sketch
+from ros_vloc.store.reader import Map
 
 RETRIEVED, LAID_OUT = 100, 4
 #: Extracts from the same picture at a roll in degrees, mirrored or not.
@@ -19,70 +24,90 @@ Extract = Callable[[int, bool], QueryFeatures]
 
 @dataclass(frozen=True, eq=False)
 class View:
-    query: QueryFeatures
     #: The features as the extractor gave them, and a way to ask it again.
     found: QueryFeatures
     extract: Extract | None
     turn: int
     mirrored: bool
+    #: Gives them at that roll. Most views are only ranked, and need no more than a sketch.
+    steer: Callable[[], QueryFeatures]
+    sketch: Sketch
     #: Keyframes by plain likeness, best first, and their scores.
     ranked: list[int]
     scores: np.ndarray
 
+    @cached_property
+    def query(self) -> QueryFeatures:
+        return self.steer()
 
-@dataclass(frozen=True)
+
 class Viewer:
-    index: Retriever
-    layout: LayoutRanker
-    steering: Steering
+    def __init__(self, map_: Map, method: Method) -> None:
+        self._index, self.steering = plain_index(map_), Steering(method)
+        self.layout = LayoutRanker(map_, self._index.vocabulary)
+        self._typical = map_.keyframe(0).landmarks.descriptors
+        self._projections = {(0, False): self._index.vocabulary.projection}
 
-    def view(
-        self, found: QueryFeatures, extract: Extract | None, turn: int, mirrored: bool = False
-    ) -> View:
-        """Its descriptors are steered to what a picture turned by `turn`, then mirrored, would give."""
-        query = self.steered(found, turn)
-        query = self.steering.mirrored(query) if mirrored else query
-        return self._ranked(query, found, extract, turn % 360, mirrored)
-
-    def steered(self, found: QueryFeatures, turn: int) -> QueryFeatures:
-        further = (turn - found.turn) % 360
-        return self.steering.turned(found, further) if further else found
-
-    def likeliest(
-        self, view: View, turns: Iterable[int], mirrored: bool, count: int, easy: bool = False
-    ) -> list[View]:
-        """Of the views at these further rolls, those that retrieval likes best.
-
-        Only for an `easy` frame do the signatures alone tell.
-        """
-        views = [self.view(view.found, view.extract, view.turn + turn, mirrored) for turn in turns]
-
-        def promise(other: View) -> float:
-            first = other.ranked[:LAID_OUT]
-            return float(
-                other.scores[0] if easy else self.layout.scores(other.query.features, first).max()
-            )
-
-        return sorted(views, key=promise, reverse=True)[:count]
-
-    def extracted(self, view: View) -> View:
-        """The same view from the picture itself, for features whose descriptors steer poorly."""
-        if view.extract is None:
-            return view
-        query = view.extract(view.turn, view.mirrored)
-        found = view.found if view.mirrored else query
-        return self._ranked(query, found, view.extract, view.turn, view.mirrored)
-
-    def part(self, view: View, rows: np.ndarray) -> View:
-        return self._ranked(view.query[rows], view.found, view.extract, view.turn, view.mirrored)
-
-    def _ranked(
+    def views(
         self,
-        query: QueryFeatures,
         found: QueryFeatures,
         extract: Extract | None,
-        turn: int,
-        mirrored: bool,
-    ) -> View:
-        ranked, scores = self.index.rank(query.features, RETRIEVED)
-        return View(query, found, extract, turn, mirrored, ranked.tolist(), scores)
+        turns: Sequence[int],
+        mirrored: bool = False,
+    ) -> list[View]:
+        """What a picture turned by each of `turns`, and then mirrored, would give."""
+        changes = [((turn - found.turn) % 360, mirrored) for turn in turns]
+        sketches = [self._sketch(found, *change) for change in changes]
+        steers = [partial(self.steering.turned, found, *change) for change in changes]
+        return [
+            View(found, extract, turn % 360, mirrored, steer, sketch, *ranking)
+            for turn, steer, sketch, ranking in zip(
+                turns, steers, sketches, self._rankings(sketches), strict=True
+            )
+        ]
+
+    def steered(self, found: QueryFeatures, turn: int) -> QueryFeatures:
+        return self.steering.turned(found, (turn - found.turn) % 360)
+
+    def likeliest(self, view: View, turns: Sequence[int], mirrored: bool, by_layout: bool) -> View:
+        """Of the views at these further rolls. Only for an easy frame do the signatures alone tell."""
+
+        def promise(other: View) -> float:
+            if by_layout:
+                return float(self.layout.scores(other.sketch, other.ranked[:LAID_OUT]).max())
+            return float(other.scores[0])
+
+        rolls = [view.turn + turn for turn in turns]
+        return max(self.views(view.found, view.extract, rolls, mirrored), key=promise)
+
+    def extracted(self, view: View, turn: int) -> View:
+        """From the picture itself at a roll, for features whose descriptors steer poorly."""
+        if view.extract is None:
+            return self.views(view.found, None, [turn], view.mirrored)[0]
+        query = view.extract(turn, view.mirrored)
+        (own,) = self.views(query, view.extract, [turn])
+        return replace(own, found=view.found, mirrored=True) if view.mirrored else own
+
+    def part(self, view: View, rows: np.ndarray) -> View:
+        sketch = Sketch(view.sketch.positions[rows], view.sketch.projected[rows])
+        ((ranked, scores),) = self._rankings([sketch])
+        return replace(
+            view, steer=lambda: view.query[rows], sketch=sketch, ranked=ranked, scores=scores
+        )
+
+    def _sketch(self, found: QueryFeatures, degrees: int, mirrored: bool) -> Sketch:
+        """Steering and projecting in one product, which is a fifth of the work."""
+        if (degrees, mirrored) not in self._projections:
+            steerer = self.steering.steerer(degrees, mirrored)
+            lengths = np.linalg.norm(self._typical @ steerer, axis=1)
+            gain = float(1 / lengths.mean()) if len(lengths) else 1.0
+            self._projections[degrees, mirrored] = gain * steerer @ self._projections[0, False]
+        features = found.features
+        projection = memory_of(features.descriptors).kept(self._projections[degrees, mirrored])
+        positions = moved(features, change_of(degrees, mirrored)) / max(features.size)
+        return Sketch(positions, features.descriptors @ projection)
+
+    def _rankings(self, sketches: Sequence[Sketch]) -> list[tuple[list[int], np.ndarray]]:
+        projected = namespace(sketches[0].projected).stack([each.projected for each in sketches])
+        found = self._index.search_each(self._index.vocabulary.aggregate(projected), RETRIEVED)
+        return [(ranked.tolist(), scores) for ranked, scores in found]

@@ -15,9 +15,10 @@ from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pnp import ray_jacobians
 from ros_vloc.geometry.pose import Pose, skew
+from ros_vloc.relocalization.guided import match_guided
 from ros_vloc.relocalization.hooks import Refiner
 from ros_vloc.relocalization.hypotheses import Hypothesis
-from ros_vloc.relocalization.matching import Matches, match_guided, match_nearest
+from ros_vloc.relocalization.matching import Matches, match_nearest
 from ros_vloc.research.query_network import PART, QueryNetwork
 from ros_vloc.store.reader import Map
 from ros_vloc.store.records import MapKeyframe

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ros_vloc.errors import VlocError
+from ros_vloc.features.memory import memory_of
 from ros_vloc.features.types import Features, unit
 from ros_vloc.retrieval.vlad import SIGNATURE_LENGTH, Vocabulary, principal_axes
 from ros_vloc.store.reader import Map
@@ -73,7 +74,7 @@ class SignatureIndex:
         self.vocabulary, self._signatures = vocabulary, signatures
         self._sketch = None if sketch is None else sketch.astype(np.float32)
         blocks = (signatures[start : start + _BLOCK] for start in range(0, len(signatures), _BLOCK))
-        self._rows = np.concatenate([self._shortened(block) for block in blocks])
+        self._rows = np.concatenate([self._shortened(block.astype("f4")) for block in blocks])
 
     @staticmethod
     def of(arrays: Mapping[str, np.ndarray], signatures: np.ndarray, length: int) -> SignatureIndex:
@@ -86,17 +87,28 @@ class SignatureIndex:
         return self.search(self.vocabulary.signature(features.descriptors), count)
 
     def search(self, signature: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        scores, keyframes = self._rows @ self._shortened(signature), np.arange(len(self._rows))
-        if self._sketch is not None:
-            keyframes = top(scores, max(SHORTLIST, count))
-            scores = self.likeness(signature, keyframes)
-        best = top(scores, count)
-        return keyframes[best], scores[best]
+        return self.search_each(signature[None].astype(np.float32), count)[0]
+
+    def search_each(
+        self, signatures: np.ndarray, count: int
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For a stack of signatures in floats, wherever they are."""
+        memory, found = memory_of(signatures), []
+        rough = self._shortened(signatures) @ memory.kept(self._rows).T
+        for signature, scores in zip(*memory.get(signatures, rough), strict=True):
+            keyframes = np.arange(len(self._rows))
+            if self._sketch is not None:
+                keyframes = top(scores, max(SHORTLIST, count))
+                scores = self.likeness(signature, keyframes)
+            best = top(scores, count)
+            found.append((keyframes[best], scores[best]))
+        return found
 
     def likeness(self, signature: np.ndarray, keyframes: np.ndarray) -> np.ndarray:
         rows = self._signatures[keyframes].astype(np.float32)
         return np.asarray(unit(rows) @ unit(signature.astype(np.float32)))
 
     def _shortened(self, signatures: np.ndarray) -> np.ndarray:
-        rows = signatures.astype(np.float32)
-        return unit(rows if self._sketch is None else rows @ self._sketch)
+        if self._sketch is None:
+            return unit(signatures)
+        return unit(signatures @ memory_of(signatures).kept(self._sketch))

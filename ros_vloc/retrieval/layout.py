@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ros_vloc.compiled import compiled
-from ros_vloc.features.nearest import mutual_nearest
+from ros_vloc.features.memory import memory_of
 from ros_vloc.features.types import Features, unit
 from ros_vloc.retrieval.vlad import Vocabulary
 from ros_vloc.store.reader import CACHED_KEYFRAMES, Map
@@ -34,26 +35,39 @@ def positions_in(features: Features) -> np.ndarray:
     return np.asarray(features.pixels[:STRONGEST] / max(features.size))
 
 
+class Sketch(NamedTuple):
+    """A picture's keypoints as shares of its longer side, and their descriptors times VLAD's projection."""
+
+    positions: np.ndarray
+    projected: np.ndarray
+
+
 class LayoutRanker:
     def __init__(self, map_: Map, vocabulary: Vocabulary) -> None:
         self._map, self._projection = map_, vocabulary.projection
-        self._of_keyframe = lru_cache(2 * CACHED_KEYFRAMES)(
-            lambda index: self._sketch(map_.keyframe(index).features)
+        self._of_keyframe = lru_cache(2 * CACHED_KEYFRAMES)(self._read)
+
+    def scores(self, sketch: Sketch, keyframes: Sequence[int]) -> np.ndarray:
+        memory, theirs = memory_of(sketch.projected), [*map(self._of_keyframe, keyframes)]
+        wanted = [memory.kept(each.projected) for each in theirs]
+        found = memory.partners(wanted, _without_light(sketch.projected), 0.01)
+        return np.array(
+            [
+                agreement(each.positions[pairs[:, 0]], sketch.positions[pairs[:, 1]])[0]
+                for each, (pairs, *_) in zip(theirs, found, strict=True)
+            ]
         )
 
-    def scores(self, features: Features, keyframes: Sequence[int]) -> np.ndarray:
-        positions, descriptors = self._sketch(features)
-        scores = np.zeros(len(keyframes))
-        for row, index in enumerate(keyframes):
-            theirs, wanted = self._of_keyframe(index)
-            own, other = mutual_nearest(wanted @ descriptors.T, 0.01, 1).T
-            scores[row] = agreement(theirs[own], positions[other])[0]
-        return scores
+    def _read(self, index: int) -> Sketch:
+        features = self._map.keyframe(index).features[:STRONGEST]
+        projected = _without_light(features.descriptors @ self._projection)
+        return Sketch(positions_in(features), projected)
 
-    def _sketch(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        """What all of a picture's descriptors share is mostly its light, and is taken away."""
-        reduced = features.descriptors[:STRONGEST] @ self._projection
-        return positions_in(features), unit(reduced - reduced.sum(axis=0) / max(len(reduced), 1))
+
+def _without_light(projected: np.ndarray) -> np.ndarray:
+    """What all of a picture's descriptors share is mostly its light."""
+    strongest = projected[:STRONGEST]
+    return unit(strongest - strongest.sum(axis=0) / max(len(strongest), 1))
 
 
 @compiled

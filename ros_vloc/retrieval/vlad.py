@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
 
 import numpy as np
 
 from ros_vloc.errors import VlocError
+from ros_vloc.features.memory import memory_of
 from ros_vloc.features.types import unit
 
 WORDS = 32
@@ -17,15 +19,21 @@ SIGNATURE_LENGTH = WORDS * DIMENSIONS
 
 def word_affinities(points: np.ndarray, words: np.ndarray) -> np.ndarray:
     """The larger, the nearer a point is to a word."""
-    return np.asarray(points @ words.T - np.sum(words**2, axis=1) / 2)
+    affinities: np.ndarray = points @ words.T - (words**2).sum(axis=1) / 2
+    return affinities
 
 
 def residual_sums(points: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each word, the sum of its points' offsets from it, and their count."""
-    nearest = word_affinities(points, words).argmax(axis=1)
-    members = (nearest == np.arange(len(words))[:, None]).astype(np.float32)
-    counts = members.sum(axis=1, keepdims=True)
+    """For each word, the sum of its points' offsets from it, and their count. Images may be stacked."""
+    nearest = word_affinities(points, words).argmax(axis=-1)
+    members = memory_of(points).kept(_one_hot(len(words)))[nearest].swapaxes(-1, -2)
+    counts = members.sum(axis=-1, keepdims=True)
     return members @ points - counts * words, counts
+
+
+@cache
+def _one_hot(count: int) -> np.ndarray:
+    return np.eye(count, dtype=np.float32)
 
 
 def learn_words(points: np.ndarray, count: int, iterations: int = 12) -> np.ndarray:
@@ -75,12 +83,21 @@ class Vocabulary:
         return Vocabulary(*(arrays[f"vlad/{name}"].astype(np.float32) for name in shapes))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {f"vlad/{name}": array for name, array in vars(self).items()}
-
-    def reduce(self, descriptors: np.ndarray) -> np.ndarray:
-        return unit((descriptors - self.mean) @ self.projection)
+        return {f"vlad/{field.name}": getattr(self, field.name) for field in fields(self)}
 
     def signature(self, descriptors: np.ndarray) -> np.ndarray:
-        """int8. Each word's sum has the same length, so that a repeated pattern counts once."""
-        sums, _ = residual_sums(self.reduce(descriptors), self.words)
-        return np.asarray(np.rint(unit(sums) * 127), np.int8).ravel()
+        """int8."""
+        return np.asarray(self.aggregate(descriptors @ self.projection), np.int8)
+
+    def aggregate(self, projected: np.ndarray) -> np.ndarray:
+        """Signatures in floats, of one image's descriptors times `projection` or of a stack of such.
+
+        Each word's sum has the same length, so that a repeated pattern counts once.
+        """
+        kept = memory_of(projected).kept
+        sums, _ = residual_sums(unit(projected - kept(self._centre)), kept(self.words))
+        return (unit(sums) * 127).round().reshape(*sums.shape[:-2], SIGNATURE_LENGTH)
+
+    @cached_property
+    def _centre(self) -> np.ndarray:
+        return np.asarray(self.mean @ self.projection)

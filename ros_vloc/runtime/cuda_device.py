@@ -40,9 +40,16 @@ class CudaDevice:
 
     def run(self, enqueue: Callable[[], None]) -> None:
         """Do the work on this device's own stream, and wait for it."""
+        self.start(enqueue)
+        self._stream.synchronize()
+
+    def start(self, enqueue: Callable[[], None]) -> None:
+        """The same with no wait: the work takes its turn among what the caller's stream does."""
+        caller = torch.cuda.current_stream()
+        self._stream.wait_stream(caller)
         with torch.cuda.stream(self._stream):
             enqueue()
-        self._stream.synchronize()
+        caller.wait_stream(self._stream)
 
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         """The same work as one CUDA graph, which saves launching hundreds of kernels one by one."""

@@ -15,10 +15,10 @@ from ros_vloc.runtime.parity import EngineError, first_faithful
 
 class CudaRuntime:
     name = "torch-cuda"
-    on_gpu = True
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        self.place: torch.device | None = device.place
 
     def load(self, graph: Graph) -> Network:
         """Nothing is compiled, so an engine is only the precision that passed, and the shapes."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Device(Protocol):
 
     def buffer(self, shape: Sequence[int]) -> Buffer: ...
     def run(self, enqueue: Callable[[], None]) -> None: ...
+    def start(self, enqueue: Callable[[], None]) -> None: ...
     def record(self, enqueue: Callable[[], None]) -> Callable[[], None]: ...
 
 
@@ -45,20 +46,32 @@ class Execution:
         compute: Callable[[], None],
     ) -> None:
         """`compute` enqueues the work that fills `outputs` from `inputs`."""
-        self._device, self._inputs, self._outputs, self._compute = device, inputs, outputs, compute
+        self._device, self._inputs, self._outputs = device, inputs, outputs
         for buffer in inputs:
             buffer.array[...] = 0
-        self._launch = device.record(self._enqueue)
+        device.run(self._upload)
+        self._launch = device.record(compute)
 
     def __call__(self, inputs: Arrays) -> Arrays:
+        if not isinstance(inputs[0], np.ndarray):
+            return self._in_place(inputs)
         for buffer, values in zip(self._inputs, inputs, strict=True):
             buffer.array[...] = values.reshape(buffer.array.shape)
-        self._device.run(self._launch)
+        self._device.run(self._there_and_back)
         return [buffer.array.copy() for buffer in self._outputs]
 
-    def _enqueue(self) -> None:
+    def _in_place(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        for buffer, values in zip(self._inputs, inputs, strict=True):
+            buffer.tensor.copy_(values)
+        self._device.start(self._launch)
+        return [buffer.tensor.clone() for buffer in self._outputs]
+
+    def _upload(self) -> None:
         for buffer in self._inputs:
             buffer.upload()
-        self._compute()
+
+    def _there_and_back(self) -> None:
+        self._upload()
+        self._launch()
         for buffer in self._outputs:
             buffer.download()

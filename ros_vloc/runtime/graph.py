@@ -48,8 +48,9 @@ class Runtime(Protocol):
     """Runs graphs."""
 
     name: str
-    #: A GPU is given fewer, larger pieces of work.
-    on_gpu: bool
+    #: The GPU, if it is one. That is given fewer, larger pieces of work, and its networks answer
+    #: tensors with tensors, with no copy to the host and no wait.
+    place: torch.device | None
 
     def load(self, graph: Graph) -> Network:
         """Return the graph ready to run. The first time, build it and check it against torch."""

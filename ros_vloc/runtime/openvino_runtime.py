@@ -52,7 +52,7 @@ def _import_without_telemetry() -> Any:
 
 class OpenVinoRuntime:
     name = "openvino"
-    on_gpu = False
+    place: Any = None
 
     def __init__(self, precision: str = "") -> None:
         """`precision`, or else VLOC_CPU_PRECISION, pins that of the quantisable networks and leaves all else fp32."""

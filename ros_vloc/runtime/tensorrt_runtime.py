@@ -61,12 +61,12 @@ def _pin_fp32(trt: Any, network: Any, config: Any) -> None:
 
 class TensorRtRuntime:
     name = "tensorrt"
-    on_gpu = True
 
     def __init__(self, trt: Any, device: Device) -> None:
         if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST:
             raise VlocError(f"TensorRT {trt.__version__} is older than 8.6")
         self._trt, self._device = trt, device
+        self.place: Any = device.place
         try:
             self._logger = trt.Logger(trt.Logger.ERROR)
             self._runtime = trt.Runtime(self._logger)

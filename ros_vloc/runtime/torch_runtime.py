@@ -11,8 +11,8 @@ from ros_vloc.runtime.graph import Arrays, Graph, Network
 
 @dataclass
 class TorchRuntime:
-    #: Set it to be given the work that a GPU would be.
-    on_gpu: bool = False
+    #: Name the CPU here, to be given the work that a GPU would be.
+    place: torch.device | None = None
     name: str = "torch-cpu"
 
     def load(self, graph: Graph) -> Network:
@@ -20,6 +20,7 @@ class TorchRuntime:
 
         def run(inputs: Arrays) -> Arrays:
             with torch.no_grad():
-                return [output.numpy() for output in module(*map(torch.from_numpy, inputs))]
+                outputs = module(*map(torch.as_tensor, inputs))
+            return outputs if torch.is_tensor(inputs[0]) else [each.numpy() for each in outputs]
 
         return run

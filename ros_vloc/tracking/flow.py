@@ -108,7 +108,7 @@ def follow(
     seen = replace(track.matches.seen, rays=rays, sigmas=sigmas)
     side, map_ = max(camera.size), relocalizer.searcher.map_
     arrived = replace(track.matches, positions=pixels / side, seen=seen)[found]
-    best = next(iter(propose(arrived, most=1, least=len(arrived) // 2)), None)
+    best = next(iter(propose(arrived, most=1, least=len(arrived) // 2, settled=True)), None)
     # Flow that breaks up into several motions is not to be trusted, whichever is the largest.
     if best is None or len(best.inliers) < max(MIN_SUPPORT, 0.6 * len(arrived)):
         return None

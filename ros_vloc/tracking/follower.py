@@ -14,8 +14,8 @@ from ros_vloc.features.types import Features
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
+from ros_vloc.relocalization.guided import match_guided
 from ros_vloc.relocalization.hooks import Hooks
-from ros_vloc.relocalization.matching import match_guided
 from ros_vloc.relocalization.relocalizer import Relocalizer
 from ros_vloc.relocalization.result import Fix, Result
 from ros_vloc.relocalization.scoring import Prior
@@ -49,7 +49,7 @@ class Follower:
     def landmarks_found(self, frame: Frame, pose: Pose, keyframes: Sequence[int]) -> np.ndarray:
         """Which of these keyframes' landmarks the frame shows, given its pose."""
         passes, least = self.relocalizer.passes, self.map.kind.least_similarity
-        query = passes.extract(frame, passes.scales(frame.camera)[1], 0, False)
+        query = passes.extract(frame, passes.fine_scale(frame.camera), 0, False)
         # One keyframe at a time, or duplicates of a landmark would compete for its keypoint.
         found = (match_guided(query, pose, [self.map.keyframe(k)], least) for k in keyframes)
         return np.concatenate([guided.matches.landmark_ids for guided in found])

@@ -11,7 +11,6 @@ import numpy as np
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pnp import AS_CALIBRATED, ROBUST_SCALE, Reprojection
 from ros_vloc.geometry.pose import Pose, covariance_at_offset
-from ros_vloc.relocalization.fitted import FITTED
 from ros_vloc.relocalization.hypotheses import Hypothesis, capped
 from ros_vloc.relocalization.matching import CELLS, NO_MATCHES, Matches
 from ros_vloc.relocalization.result import Evidence
@@ -24,6 +23,8 @@ from ros_vloc.tracking.trail import UNKNOWN_SPEED
 MOUNT_SIGMAS = np.array([0.01, 0.01])
 #: A match is tried if a pose within the tie's uncertainty could explain it: 99.9% in two dimensions.
 MATCH_GATE = 13.8
+#: Against the tie, a match counts as if its sigma were this many times as large: neighbours err together.
+MATCH_SIGMAS = 1.75
 #: What clutter gives any pose in a frame, in nats.
 CLUTTER_NATS = 5.0
 #: The way back only finds where to start from, and its sigmas are widened by this to forget it.
@@ -166,7 +167,7 @@ def _descended(part: Part, tried: Reprojection, prior: Fit, pose: Pose, scales: 
     """Gauss-Newton on the matches and the tie, with a loss that narrows through its `scales`."""
     expected, tie = prior.hypothesis.pose, np.linalg.inv(prior.covariance)
     for scale in scales:
-        rows = tried.linearise(pose, AS_CALIBRATED, 6, float(scale)) / FITTED.independent
+        rows = tried.linearise(pose, AS_CALIBRATED, 6, float(scale)) / MATCH_SIGMAS
         system = rows.T @ rows
         information = system[:6, :6] + tie
         pose = pose.moved(
@@ -174,7 +175,7 @@ def _descended(part: Part, tried: Reprojection, prior: Fit, pose: Pose, scales: 
         )
     strain = expected.step_to(pose)
     # Occam's factor: the share of the tie's range in which the matches fit this well.
-    sharpest = FITTED.independent**2 * system[:6, :6] @ prior.covariance + np.eye(6)
+    sharpest = MATCH_SIGMAS**2 * system[:6, :6] @ prior.covariance + np.eye(6)
     cost = (strain @ tie @ strain + np.linalg.slogdet(sharpest)[1]) / 2 + CLUTTER_NATS
     hypothesis = replace(prior.hypothesis, pose=pose)
     return Fit(hypothesis, np.linalg.inv(information), hypothesis.score - float(cost))

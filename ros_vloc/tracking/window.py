@@ -7,6 +7,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pnp import MIN_POINTS, Reprojection
 from ros_vloc.geometry.pose import Pose
@@ -129,7 +130,7 @@ class Window:
                 nothing,
                 nothing,
                 favour=-favour(leader),
-                cover=_cover(leader),
+                cover=_cover(leader, frame.camera),
             ),
         ]
         alternatives += [
@@ -151,10 +152,13 @@ class Window:
                     Reason.AMBIGUOUS, "", ours, theirs, chance, favour(rival) - favour(leader), harm
                 )
             )
-        if scoring.judge(alternatives).reason:
+        fitted = self._relocalizer.decider.fitted
+        if scoring.judge(alternatives, fitted).reason:
             return None
         map_ = self._relocalizer.searcher.map_
-        local = SHARED_ERRORS**2 * leader.newest.covariance + covariance.of_landmarks(map_, own)
+        local = SHARED_ERRORS**2 * leader.newest.covariance + covariance.of_landmarks(
+            map_, own, fitted
+        )
         evidence = evidence_of(own, max(frame.camera.size), refusal.evidence)
         fix = fix_of(map_, own, local, "window", evidence, self._relocalizer.max_sigma)
         return replace(fix, unaided=False) if isinstance(fix, Fix) else None
@@ -170,17 +174,16 @@ def _are_tied(old: Part, new: Part) -> bool:
     return abs(new.stamp - old.stamp) <= INSTANT and old.camera != new.camera
 
 
-def _cover(place: Place) -> float:
+def _cover(place: Place, camera: Camera) -> float:
     """The share of a view that one object would have to fill, to hold all the inliers."""
-    shares = []
+    shares, half_view = [], np.divide(camera.size, 2 * camera.focal)
     for fit in place.fits:
         own, points = fit.hypothesis, place.points[place.nats > 0]
         if fit.gain > 0:
-            local, rays = own.pose.apply_inverse(points), own.matches.seen.rays
+            local = own.pose.apply_inverse(points)
             if np.mean(local[:, 2] <= 0) > 0.1:
                 return 1.0  # they lie all round the robot
             ahead = local[local[:, 2] > 0]
-            seen = np.clip(ahead[:, :2] / ahead[:, 2:], rays.min(axis=0), rays.max(axis=0))
-            ours, view = (cv2.contourArea(scoring.outline_of(each)) for each in (seen, rays))
-            shares.append(ours / max(view, 1e-9))
+            seen = np.clip(ahead[:, :2] / ahead[:, 2:], -half_view, half_view)
+            shares.append(cv2.contourArea(scoring.outline_of(seen)) / (4 * half_view.prod()))
     return float(np.clip(max(shares), 1e-3, 1))

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import onnxruntime
+import torch
 
 
 def cpu_session(model):
@@ -24,7 +25,7 @@ def cpu_session(model):
 class FakeDevice:
     """Work reaches memory only when the stream is synchronised."""
 
-    stream = 7
+    stream, place = 7, torch.device("cpu")
 
     def __init__(self, name="a GPU"):
         self.name, self.memory, self.queue = name, {}, None
@@ -36,6 +37,7 @@ class FakeDevice:
         upload, download = (lambda: np.copyto(device, host)), (lambda: np.copyto(host, device))
         return SimpleNamespace(
             array=host,
+            tensor=torch.from_numpy(device),
             address=address,
             upload=lambda: self.queue.append(upload),
             download=lambda: self.queue.append(download),
@@ -50,6 +52,8 @@ class FakeDevice:
     def run(self, enqueue):
         for step in self.capture(enqueue):
             step()
+
+    start = run
 
     def record(self, enqueue):
         work = self.capture(enqueue)

@@ -1,0 +1,93 @@
+"""Whatever could contradict the leading pose gets as much matching as that has had."""
+
+from __future__ import annotations
+
+from ros_vloc.relocalization.hypotheses import Hypothesis
+from ros_vloc.relocalization.scoring import is_beyond, is_sure, outline_of
+from ros_vloc.relocalization.search import (
+    CONTENDING_SHARE,
+    FIRST_CANDIDATES,
+    KEYFRAMES_EACH,
+    PROMISING,
+    Search,
+)
+from ros_vloc.relocalization.views import View
+
+#: What lies beyond the leader's inliers is searched alone if it has this share of the keypoints.
+MUCH_BEYOND = 0.2
+
+
+def challenge(search: Search) -> None:
+    view, leader, ledger = search.view, search.hypotheses[0], search.ledger
+    learned = sum(not seen.mirrored and k in leader.keyframes for seen, k in ledger.learned)
+    doubles = search.searcher.neighbourhoods.doubles(leader.pose, leader.scene_distance)
+    places = [search.around(pose, leader.scene_distance) for pose in doubles]
+    ledger.match(view, [index for near in places for index in near[:2]])
+    _by_its_outskirts(search, leader)
+    own = {*leader.keyframes, *search.seeing(leader)}
+    own |= {*search.map_.keyframe(leader.keyframes[0]).neighbours.tolist()}
+    if learned:
+        places.append(_elsewhere(search, own))
+        ledger.match_learned(view, [index for near in places for index in near[:1]])
+    search.solve()
+    if len(search.contenders) > 1:
+        places = [search.seeing(each) for each in search.contenders]
+        ledger.match(view, [index for near in places for index in near[:KEYFRAMES_EACH]])
+        search.solve()
+    for turn in range(1, learned + 1):
+        # A rival drops out once a turn has left it with little more than chance gives.
+        rivals = [each for each in search.contenders if turn == 1 or is_sure([each], PROMISING)]
+        # One that sees the leader's keyframes has had the leader's matches.
+        places = [near for near in map(search.seeing, rivals) if not own.issuperset(near[:1])]
+        ledger.match_learned(view, [index for near in places for index in near[:turn]])
+        search.solve()
+    _by_a_mirror(search, learned)
+
+
+def _by_its_outskirts(search: Search, leader: Hypothesis) -> None:
+    """A large object that has moved draws retrieval to itself, so the rest is searched alone."""
+    view = search.view
+    beyond = is_beyond(outline_of(leader.inliers.positions), view.query.positions)
+    if view not in search.outskirts and beyond.mean() > MUCH_BEYOND:
+        with search.searcher.stopwatch("retrieval"):
+            rest = search.outskirts[view] = search.searcher.viewer.part(view, beyond)
+        search.ledger.match(rest, rest.ranked[:FIRST_CANDIDATES])
+
+
+def _elsewhere(search: Search, own: set[int]) -> list[int]:
+    """The keyframes of other places that agree nearly as well as the leader's `own`."""
+    agreements = search.ledger.agreements()
+    least = CONTENDING_SHARE * max(agreements.get(index, 0) for index in own)
+    return [index for index, each in agreements.items() if index not in own and each >= least]
+
+
+def _by_a_mirror(search: Search, learned: int) -> None:
+    """Buildings are symmetric enough that a mirrored image can find a very convincing pose."""
+    view, ledger = search.view, search.ledger
+    if view not in search.mirrors:
+        search.mirrors[view] = _mirror_of(search, view)
+    mirror = search.mirrors[view]
+    if ledger.best_agreement(mirror) < CONTENDING_SHARE * ledger.best_agreement(view):
+        return
+    ledger.match(mirror, mirror.ranked[: len(ledger.nearest[view])])
+    search.solve(mirrored=True)
+    ranked = [*(search.mirrored.keyframes if search.mirrored else ()), *ledger.agreements(True)]
+    ledger.match_learned(mirror, ranked[: min(learned, 2)])
+    search.solve(mirrored=True)
+
+
+def _mirror_of(search: Search, view: View) -> View:
+    """Matched with its first candidates, unless they are plainly less like it than the view's are."""
+    viewer, ledger, sure = search.searcher.viewer, search.ledger, is_sure(search.hypotheses)
+    steers_poorly = search.searcher.method.kind.steers_poorly
+    # An image flipped upside down is a mirrored one at another roll.
+    turns = viewer.steering.turns[3::4] if sure else viewer.steering.turns[1::2]
+    with search.searcher.stopwatch("retrieval"):
+        mirror = viewer.likeliest(view, (0, *turns), True, by_layout=not sure)
+    if steers_poorly or not sure or mirror.scores[0] >= CONTENDING_SHARE * view.scores[0]:
+        ledger.match(mirror, mirror.ranked[:2])
+    hint = ledger.best_agreement(mirror) / max(1, ledger.best_agreement(view))
+    if steers_poorly and hint > CONTENDING_SHARE / 3:
+        mirror = viewer.extracted(mirror, mirror.turn)
+        ledger.match(mirror, mirror.ranked[:2])
+    return mirror

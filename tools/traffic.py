@@ -1,0 +1,48 @@
+"""What would pass between the host and a GPU, watched while CPU tensors stand in for the device's."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+#: These would wait for a GPU, or fail on one.
+_READS = {"__array__", "__bool__", "__int__", "__float__", "__index__", "item", "tolist", "nonzero"}
+
+
+class Traffic(TorchFunctionMode):
+    """Each download is a synchronisation. Any other way to the host is an error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts: Counter[str] = Counter()
+        #: Spent in torch, and so on the device.
+        self.seconds = 0.0
+        self._downloaded: torch.Tensor | None = None
+
+    def __torch_function__(
+        self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, start = function.__name__, time.perf_counter()
+        arrays = [each for each in tree_leaves(args) if isinstance(each, np.ndarray)]
+        if name in _READS or (name == "numpy" and args[0] is not self._downloaded):
+            raise RuntimeError(f"{name} reads a tensor that has not been downloaded")
+        if arrays and name not in ("tensor", "__getitem__"):
+            raise RuntimeError(f"{name} mixes the host's arrays with the device's")
+        result = function(*args, **kwargs or {})
+        for array in arrays:
+            self.counts.update({"uploads": 1, "bytes up": array.nbytes})
+        if name == "cpu":
+            self._downloaded = result
+            self.counts.update(
+                {"downloads": 1, "bytes down": result.numel() * result.element_size()}
+            )
+        self.counts["operations"] += isinstance(result, torch.Tensor)
+        self.seconds += time.perf_counter() - start
+        return result
