@@ -10,7 +10,7 @@ JOBS ?= 2
 ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 JAZZY = .venv-jazzy
 
-.PHONY: install demo test lint config bench compare fit scale stress endurance gpu-check gpu-kit gpu-check-offline jazzy-check arm-check
+.PHONY: install demo test lint config bench compare fit scale sfm train-sfm stress endurance gpu-check gpu-kit gpu-check-offline jazzy-check arm-check
 
 install: $(INSTALLED)
 
@@ -37,9 +37,12 @@ lint: $(DEVELOPING)
 config: $(INSTALLED)
 	$(RUN) -m tools.write_config
 
-bench compare fit scale stress endurance: $(DEVELOPING)
+bench compare fit scale sfm stress endurance: $(DEVELOPING)
 	$(RUN) -m tools.test_assets
 	$(CHECKED) $(RUN) -m tools.$@ $(ARGS)
+
+train-sfm: $(INSTALLED)
+	$(ONE_THREAD) $(RUN) -m tools.train_sfm $(ARGS)
 
 $(JAZZY)/.installed: setup.py tools/install.py tools/messages.py
 	test -z "$$ROS_DISTRO" || { echo "run this in a shell with no ROS sourced"; exit 1; }

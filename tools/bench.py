@@ -15,14 +15,16 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
 import ros_vloc
 from ros_vloc.evaluation.replay import replay
 from ros_vloc.features.method import load_method
 from ros_vloc.jobs.building import MapBuilder
+from ros_vloc.runtime.torch_runtime import TorchRuntime
 from ros_vloc.sources.pose_lists import tum_line
-from tools import drive, scenes, trials
+from tools import drive, scenes, small_computer, trials
 from tools.cases import CASES, DATA, HLOC, frames_of, localizer_of, map_frames
 from tools.drift import drifted, error_after_alignment
 from tools.processes import PROGRAMS, isolate, node_command, running
@@ -30,8 +32,9 @@ from tools.render import Renderer
 from tools.robot import Robot
 from tools.table import Table
 from tools.test_assets import REFERENCE, SHARED
+from tools.traffic import Traffic
 
-PARTS = ("cold", "mapping", "interfaces", "drive", "drift")
+PARTS = ("cold", "mapping", "host", "interfaces", "drive", "drift")
 EASY = (*CASES[:3], "husky")
 #: Case of the map, frames, features, whether cold, and how many times faster than the peer.
 QUERIES = [
@@ -187,6 +190,25 @@ class Bench:
             ["mean", "", "", "17%", "", f"{np.mean(shares):.0%}"], np.mean(shares) <= 1 / 6
         )
 
+    def host(self) -> None:
+        """A GPU's plan on CPU tensors. The time to launch each of torch's operations is not known."""
+        self.table.start("a cold VGA fix on desk, as a GPU would do it", "mean", "target")
+        method = load_method("superpoint", TorchRuntime(torch.device("cpu")))
+        localizer, frames = (
+            ros_vloc.Localizer(ros_vloc.Map(self.map_of("desk")), method),
+            frames_of("desk")[::4],
+        )
+        for frame in frames:  # brings the keyframes to the device
+            localizer.cold(frame)
+        start = time.perf_counter()
+        with Traffic() as traffic:
+            for frame in frames:
+                localizer.cold(frame)
+        left = 1000 * (time.perf_counter() - start - traffic.seconds) / len(frames)
+        self.table.row(["ms outside torch", f"{left:.1f}", 4], left <= 4)
+        for name, count in traffic.counts.items():
+            self.table.row([name, f"{count / len(frames):.1f}", ""])
+
     def interfaces(self) -> None:
         self.table.start("cold query on desk through", "ms", "over the command line's")
         path, source = self.map_of("desk"), DATA / "desk" / "query"
@@ -256,7 +278,8 @@ class Bench:
             ],
             judged == len(lap),
         )
-        result = drive.drive(path, drive.film_drive(renderer), in_real_time=True)
+        frames = drive.film_drive(renderer)
+        result = drive.drive(path, frames, in_real_time=True)
         errors = result.errors()
         near, worst = (
             np.mean(np.all(errors < (0.05, 2), axis=1)),
@@ -277,6 +300,7 @@ class Bench:
             ["frames outside the blackout with a visual pose within 50 ms", f"{prompt:.1%}", "95%"],
             prompt >= 0.95,
         )
+        self.table.rows(small_computer.rows(path, frames))
 
     def drift(self) -> None:
         self.table.start(

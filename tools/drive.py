@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.sources.messages import pose_of, stamp_of
 from tools import scenes
-from tools.processes import node_command, running
+from tools.processes import node_command, running, throttled
 from tools.render import Renderer
 from tools.robot import Robot
 
@@ -75,11 +76,12 @@ class Drive:
         )
 
 
-def drive(map_path: Path, frames: list[Frame], in_real_time: bool) -> Drive:
-    """If not in real time, each frame waits for the node."""
+def drive(map_path: Path, frames: list[Frame], in_real_time: bool, share: float = 0) -> Drive:
+    """If not in real time, each frame waits for the node. A `share` holds that to so much of a core."""
     with (
-        running(node_command("vloc_relocalizer", map=map_path, use_sim_time=True)),
+        running(node_command("vloc_relocalizer", map=map_path, use_sim_time=True)) as node,
         Robot() as robot,
+        ExitStack() as limits,
     ):
         arrivals = robot.listen(
             PoseWithCovarianceStamped,
@@ -97,6 +99,8 @@ def drive(map_path: Path, frames: list[Frame], in_real_time: bool) -> Drive:
             {"": replace(frames[0], map_from_camera=None)},
             "" if in_real_time else "/vloc_relocalizer",
         )
+        if share:
+            limits.enter_context(throttled(node, share))
         sent, start = [], time.monotonic()
         for index, frame in enumerate(replace(frame, map_from_camera=None) for frame in frames):
             if in_real_time:
