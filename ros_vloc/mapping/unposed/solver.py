@@ -120,6 +120,8 @@ def _options(colmap: Any, lenses: Lenses) -> Any:
         ba_global_frames_ratio=1.4,
         ba_global_points_ratio=1.4,
     )
+    if lenses is Lenses.GUESSED:  # the focal length settles last, and finishing leaves it as it is
+        options.ba_global_max_num_iterations, options.ba_global_function_tolerance = 100, 1e-7
     mapper, triangulation = options.mapper, options.triangulation
     mapper.abs_pose_min_num_inliers = 20
     triangulation.ignore_two_view_tracks = False
