@@ -8,23 +8,23 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Fitted:
     #: Log odds for each factor of e between two hypotheses' evidence.
-    sharpness: float = 8.91
+    sharpness: float = 8.83
     #: Nats added to both sides, so that next to no evidence gives even odds.
-    inertia: float = 28.2
+    inertia: float = 28.0
     #: A match that was chosen by its context, as a share of one whose descriptor was clearly the nearest.
-    context_trust: float = 0.598
+    context_trust: float = 0.58
     #: The log odds of each alternative before the matches are weighed.
-    unknown_place: float = 2.67
-    mirrored: float = -3.75
-    new_lens_wrong: float = -5.14
-    map_lens_wrong: float = -9.95
-    moved: float = -16.2
+    unknown_place: float = 2.39
+    mirrored: float = -3.74
+    new_lens_wrong: float = -5.16
+    map_lens_wrong: float = -9.9
+    moved: float = -18.3
     #: The log odds of a moved object fall by this for each factor of e in the share of the view that it covers.
-    moved_by_cover: float = 3.3
+    moved_by_cover: float = 4.57
     #: They rise by this for the square root of the nats of the landmarks that are missed round it.
-    moved_by_misses: float = 0.414
+    moved_by_misses: float = 0.497
     #: And by this for each of those nats that no one obstruction of the view would account for.
-    moved_by_enclosure: float = 0.11
+    moved_by_enclosure: float = 0.111
     #: Factors on the sigmas that the matches give: by their noise, for each pixel of the map's own, and
     #: by errors that neighbours share.
     independent: float = 2.89
