@@ -107,9 +107,12 @@ def test_strangers_get_no_fix(case, case_map):
 
 
 def test_aliked_refuses_a_mirrored_symmetric_courtyard(case_map):
-    frames = trials.applied(trials.mirrored(1), frames_of("castle", "map")[5:6])
-    (result,) = Score.of(frames, localizer_of(case_map("castle", "aliked")).cold).results
-    assert result.reason is Reason.MIRRORED
+    frames = [
+        *trials.applied(trials.mirrored(1), frames_of("castle", "map")[5:6]),
+        *trials.applied(trials.mirrored(0), frames_of("castle")[3:4]),
+    ]
+    for result in Score.of(frames, localizer_of(case_map("castle", "aliked")).cold).results:
+        assert result.reason is Reason.MIRRORED
 
 
 @pytest.mark.parametrize("name", trials.degradations([]))

@@ -15,6 +15,8 @@ from ros_vloc.relocalization.views import View
 
 #: What lies beyond the leader's inliers is searched alone if it has this share of the keypoints.
 MUCH_BEYOND = 0.2
+#: A mirror image is solved if its layout agrees this share as well. Its keyframes may be much further off.
+MIRROR_SHARE = 0.3
 
 
 def challenge(search: Search) -> None:
@@ -67,10 +69,13 @@ def _by_a_mirror(search: Search, learned: int) -> None:
     if view not in search.mirrors:
         search.mirrors[view] = _mirror_of(search, view)
     mirror = search.mirrors[view]
-    if ledger.best_agreement(mirror) < CONTENDING_SHARE * ledger.best_agreement(view):
+    share = ledger.best_agreement(mirror) / max(1, ledger.best_agreement(view))
+    if share < MIRROR_SHARE:
         return
     ledger.match(mirror, mirror.ranked[: len(ledger.nearest[view])])
     search.solve(mirrored=True)
+    if share < CONTENDING_SHARE and not (search.mirrored and is_sure([search.mirrored], PROMISING)):
+        return
     ranked = [*(search.mirrored.keyframes if search.mirrored else ()), *ledger.agreements(True)]
     ledger.match_learned(mirror, ranked[: min(learned, 2)])
     search.solve(mirrored=True)
