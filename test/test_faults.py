@@ -13,8 +13,9 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("sites")
 
 
-#: The first seed of each fault, some with no odometry, and two in which one pose fits a cabinet and a wall.
-SEEDS = [*range(len(faults.FAULTS)), 18, 23, 25, 64, 184]
+#: The first seed of each fault, some with no odometry, two in which one pose fits a cabinet and a wall,
+#: and one whose wheels stick just before a slow camera's frame.
+SEEDS = [*range(len(faults.FAULTS)), 18, 23, 25, 64, 184, 242]
 
 
 @pytest.mark.parametrize("seed", SEEDS, ids=lambda seed: f"{seed}, {plan(seed)[0]}")

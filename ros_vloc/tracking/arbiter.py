@@ -156,6 +156,8 @@ class Arbiter:
         self.witness: Witness | None = None
         #: Metres and radians a second, while odometry is overruled.
         self.slip = np.zeros(2)
+        #: The same at worst, until the next fix.
+        self.worst_slip = np.zeros(2)
         self.disputes: dict[str, Dispute] = {}
         self._outvoted: set[str] = set()
         #: By camera, the stamps of its last fix and of its last that was believed.
@@ -309,8 +311,12 @@ class Arbiter:
 
     def _measure_slip(self) -> None:
         assert self.trail
-        slip = self.trail.slip()
-        self.slip = slip * np.any(slip > SLIP_SHARE * self.trail.last.limits)
+        slip, is_new = self.trail.slip(), not self.slip.any()
+        self.slip = self.worst_slip = slip * np.any(slip > SLIP_SHARE * self.trail.last.limits)
+        if (
+            is_new and self.slip.any()
+        ):  # it may have begun a moment ago, and the wheels may be stuck
+            self.worst_slip = np.maximum(slip, self.trail.speed())
 
     def announce_jump(self, event: str) -> None:
         self.resets += 1

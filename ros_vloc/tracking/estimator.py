@@ -138,7 +138,7 @@ class Estimator:
         last = arbiter.trail.last
         seconds = abs(reckoning.odometry.stamp - last.stamp) / SECOND + SHELF_LIFE
         # Fixes share the map's errors, so no number of them is surer than one.
-        return reckoning.covariance + last.covariance + isotropic(arbiter.slip * seconds / 2)
+        return reckoning.covariance + last.covariance + isotropic(arbiter.worst_slip * seconds / 2)
 
     def _has_run_out(self, reckoning: Reckoning) -> bool:
         arbiter = self.arbiter

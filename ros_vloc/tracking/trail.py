@@ -74,6 +74,12 @@ class Trail:
             return True  # a fresh look puts right what flow has let drift
         return measured.agrees_with(pose, covariance)
 
+    def speed(self) -> np.ndarray:
+        """Metres and radians a second."""
+        last, before = self.last, self._before(COMPARED_SPAN)
+        step = sizes(before.map_from_base.step_to(last.map_from_base))
+        return step * SECOND / max(last.stamp - before.stamp, COMPARED_SPAN)
+
     def slip(self) -> np.ndarray:
         """The metres and radians a second by which odometry's motion has lately differed from this."""
         last, before = self.last, self._before(COMPARED_SPAN)
