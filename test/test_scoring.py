@@ -171,7 +171,7 @@ def test_landmarks_missed_all_round_speak_for_a_screen_and_those_on_one_side_do_
 
 def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own():
     expected, whole = np.full(36, 20.0), np.full(36, 14.0)
-    holed = np.where(np.arange(36) < 3, 0, whole)
+    holed = np.where(np.arange(36) < 4, 0, whole)
     complete, partial = by_cell(expected, whole), by_cell(expected, holed)
     assert scoring.missed(partial, complete) > 10 and scoring.shortfalls(partial).sum() > 15
     assert (
@@ -185,6 +185,8 @@ def test_a_few_missed_landmarks_tell_no_two_places_apart():
     expected, few = np.full(36, 10.0), np.full(36, 4.0)
     unlucky = by_cell(expected, np.where(np.arange(36) < 6, 0, few))
     assert scoring.missed(unlucky, by_cell(expected, few)) == pytest.approx(0, abs=1e-9)
+    one_bare_cell = by_cell(3 * expected, np.where(np.arange(36) == 7, 0, 25))
+    assert scoring.missed(one_bare_cell, by_cell(3 * expected, np.full(36, 25))) < 1e-9
 
 
 def test_precision_is_judged_by_the_scene_s_distance_unless_metres_are_asked_for():

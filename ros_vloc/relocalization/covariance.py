@@ -25,7 +25,7 @@ BENDING_PARALLAX = 0.15
 MAP_PIXELS = 0.3, 1.0
 #: A frame with over this many times its map's noise is blurred or misfitted, and that is the greater bias.
 USUAL_NOISE = 2.5
-#: Each of so many groups of such a frame's keypoints slips by this share of the blur's length.
+#: Each of so many groups of a blurred frame's keypoints slips by this share of the blur's length.
 GROUPS, BLUR_SHARE = 4, 1 / 8
 
 

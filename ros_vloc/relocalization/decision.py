@@ -137,5 +137,7 @@ def _against_all(
 
 def _with_fit(decision: Decision, search: Search, refined: Hypothesis, fitted: Fitted) -> Decision:
     is_rough = covariance.roughness(search.map_, refined) > 1
-    local = covariance.local(search.map_, refined, fitted, search.blur if is_rough else 0)
+    # A smooth scene measures as blurred too, so that counts only if the matches were hard to get.
+    blur = search.blur if is_rough or decision.stage == "learned" else 0
+    local = covariance.local(search.map_, refined, fitted, blur)
     return replace(decision, refined=refined, covariance=local, is_rough=is_rough)
