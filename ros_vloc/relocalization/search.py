@@ -17,7 +17,7 @@ from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization.guided import Guided, match_guided
-from ros_vloc.relocalization.hypotheses import Hypothesis, propose
+from ros_vloc.relocalization.hypotheses import MOST_HYPOTHESES, Hypothesis, propose
 from ros_vloc.relocalization.ledger import Ledger
 from ros_vloc.relocalization.matching import NO_MATCHES, Matches
 from ros_vloc.relocalization.nearby import Neighbourhoods
@@ -194,6 +194,7 @@ class Search:
                 self.hypotheses = propose(
                     matches, seeds, settled=is_sure(self.hypotheses, 2 * SURE)
                 )
+                self._keep_the_expected()
 
     def keyframes_for(self, hypothesis: Hypothesis) -> list[MapKeyframe]:
         indices = dict.fromkeys([*hypothesis.keyframes[:2], *self.seeing(hypothesis)])
@@ -233,6 +234,15 @@ class Search:
             return turns[-1].view
         untried = [view for view in self.views if all(turn.view is not view for turn in turns)]
         return untried[0] if promising and untried else None
+
+    def _keep_the_expected(self) -> None:
+        """Among more look-alikes than are kept, the one that a prior favours must not be left out."""
+        for pose in self._expected if len(self.hypotheses) >= MOST_HYPOTHESES else ():
+            near = np.isin(self.matches.keyframes, self.around(pose)[:KEYFRAMES_EACH])
+            for found in propose(self.matches[near], most=1, settled=True):
+                own = Hypothesis(found.pose, self.matches).refined()
+                if own and not any(map(own.is_same_answer, self.hypotheses)):
+                    self.hypotheses = sorted([*self.hypotheses, own], key=lambda each: -each.score)
 
     def _turn(self) -> int:
         """The roll to look at: that of the last view, or that which the expected pose has."""
