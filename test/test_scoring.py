@@ -171,7 +171,7 @@ def test_landmarks_missed_all_round_speak_for_a_screen_and_those_on_one_side_do_
 
 def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own():
     expected, whole = np.full(36, 20.0), np.full(36, 14.0)
-    holed = np.where(np.arange(36) < 4, 0, whole)
+    holed = np.where(np.arange(36) < 3, 0, whole)
     complete, partial = by_cell(expected, whole), by_cell(expected, holed)
     assert scoring.missed(partial, complete) > 10 and scoring.shortfalls(partial).sum() > 15
     assert (

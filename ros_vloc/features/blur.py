@@ -9,6 +9,8 @@ DIRECTIONS, SAMPLES = 12, 60
 #: Within a smear, twice the step gives four times the squared difference. In a sharp picture of the
 #: world it gives under twice.
 SMOOTH_GROWTH = 2.5
+#: A soft lens or a plain room gives up to this, and is not counted.
+SHARP_LENGTH = 8.0
 
 
 def blur_length(image: np.ndarray) -> float:
@@ -27,4 +29,5 @@ def blur_length(image: np.ndarray) -> float:
     powers = np.log((squares[:, 2:] + 1) / (squares[:, :-2] + 1)) / np.log(
         steps[:, 2:] / steps[:, :-2]
     )
-    return float(np.max(lengths[2:] * (2**powers > SMOOTH_GROWTH), initial=0))
+    length = np.max(lengths[2:] * (2**powers > SMOOTH_GROWTH), initial=0)
+    return float(np.sqrt(max(length**2 - SHARP_LENGTH**2, 0)))

@@ -258,8 +258,10 @@ def enclosure(own: Guided, inliers: np.ndarray) -> float:
 
 def missed(own: Guided, other: Guided) -> float:
     """Only as far as another pose finds its landmarks in those cells, which shows that they are not hidden."""
-    # Of two identical places, one has often been mapped better in some one cell.
-    nats = np.sort(shortfalls(own, other.found))[:-1]
+    nats = np.sort(shortfalls(own, other.found))
+    nats[-1] = nats[
+        -2
+    ]  # of two identical places, one has often been mapped better in some one cell
     likelihoods = np.exp(-np.maximum(nats - STRAY_NATS, 0))
     return float(abs(np.log(UNMATCHABLE + (1 - UNMATCHABLE) * likelihoods).sum()))
 
