@@ -62,6 +62,13 @@ def room():
     return Renderer(scenes.room())
 
 
+@pytest.fixture(autouse=True)
+def _noise_of_its_own(request):
+    """A test that renders single pictures gets the same ones in any order."""
+    if "room" in request.fixturenames:
+        request.getfixturevalue("room").restart_noise(0)
+
+
 @pytest.fixture(scope="session")
 def lap(room):
     """Frames of one drive round the room, with poses and depth."""

@@ -44,7 +44,10 @@ class Renderer:
         self._atlas = np.vstack(
             [np.pad(x, ((0, 0), (0, atlas.shape[1] - x.shape[1]))) for x in levels]
         )
-        self._rng = np.random.default_rng(0)
+        self.restart_noise(0)
+
+    def restart_noise(self, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
 
     def render(self, camera: Camera, map_from_camera: Pose) -> tuple[np.ndarray, np.ndarray]:
         """An 8-bit grey image with sensor noise, and its depths in metres."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from zlib import crc32
 
 import numpy as np
 
@@ -81,6 +82,8 @@ def film(
     """What the robot's camera sees from each pose of its base."""
     for index, map_from_base in enumerate(bases):
         pose = map_from_base @ BASE_FROM_CAMERA
+        # So that no picture depends on what a shared renderer has filmed before.
+        renderer.restart_noise(crc32(np.rint(1e4 * pose.translation).astype(int).tobytes()) + index)
         image, depth = renderer.render(camera, pose)
         stamp = START + round(index * SECOND / rate)
         yield Frame(image, camera, stamp, pose, depth.copy, base_from_camera=BASE_FROM_CAMERA)

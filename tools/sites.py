@@ -36,7 +36,8 @@ BAY, BAYS = 1.2, 14
 class _Stage(Renderer):
     def picture(self, panels: Sequence[Panel], pose: Pose, seed: int) -> np.ndarray:
         """With its panels moved, and noise that does not depend on what was rendered before."""
-        self._panels, self._rng = panels, np.random.default_rng(seed)
+        self._panels = panels
+        self.restart_noise(seed)
         return self.render(CAMERA, pose)[0]
 
 
