@@ -75,7 +75,13 @@ def against(path, frames):
     return errors.max(), scale, np.degrees(np.arccos(min(level, 1)))
 
 
-def test_a_phone_video_becomes_a_map_that_places_a_photo(walk, tagged_room, tmp_path, vloc):
+def test_a_phone_video_becomes_a_map_that_places_a_photo(tagged_room, tmp_path, vloc):
+    # A hand tilts the phone too. Turns about one axis alone hardly show the focal length.
+    held = (
+        sidestep(share) @ Pose.from_vectors((0, 0.25 * np.sin(2 * np.pi * share), 0), (0, 0, 0))
+        for share in np.linspace(0, 1, 8)
+    )
+    walk = list(scenes.film(tagged_room, held, 1, CAMERA))
     video, site = tmp_path / "walk.mp4", tmp_path / "site.db"
     write_video(video, [frame.image for frame in walk], -90)
     assert "has no scale" in vloc("build", video, site, *SIFT)
