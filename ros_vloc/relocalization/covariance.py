@@ -27,6 +27,8 @@ MAP_PIXELS = 0.3, 1.0
 USUAL_NOISE = 2.5
 #: Each of so many groups of a blurred frame's keypoints slips by this share of the blur's length.
 GROUPS, BLUR_SHARE = 4, 1 / 8
+#: The most that this adds, as a share of the distance to the scene: no blur was seen to do worse.
+MOST_BLURRED = 0.01
 
 
 def sources_of_error(map_: Map, hypothesis: Hypothesis, blur: float = 0) -> np.ndarray:
@@ -47,7 +49,8 @@ def sources_of_error(map_: Map, hypothesis: Hypothesis, blur: float = 0) -> np.n
     if blur:  # it moves like corners alike, which their residuals do not show
         sigmas = hypothesis.inliers.seen.sigmas
         slip = BLUR_SHARE * blur / (np.median(sigmas) * hypothesis.noise)
-        shared = shared + slip**2 * len(sigmas) / GROUPS * independent
+        most = MOST_BLURRED * hypothesis.scene_distance / largest_sigmas(independent)[0]
+        shared = shared + min(slip**2 * len(sigmas) / GROUPS, most**2) * independent
     return np.array([own, shared, common, bent * independent])
 
 
