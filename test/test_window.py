@@ -1,9 +1,11 @@
 """Frames and cameras solved as one rig, on synthetic matches."""
 
+import cv2
 import numpy as np
 import pytest
 
 from ros_vloc import Fix, Frame, Pose, Reason, Refusal
+from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pnp import Correspondences
 from ros_vloc.relocalization.hypotheses import propose
@@ -41,10 +43,10 @@ def offer(small_map):
     """Give the window a frame that is refused alone."""
     window, odometer = Window(localizer_of(small_map).relocalizer), Odometer()
 
-    def add(seconds, matches, odometry, camera="front"):
+    def add(seconds, matches, odometry, camera="front", image=BLANK):
         stamp, hypotheses = round(seconds * SECOND), tuple(propose(matches))
         assert not hypotheses or judge([unknown_place(hypotheses[0])]).reason
-        frame = Frame(BLANK, CAMERA, stamp, camera_name=camera, base_from_camera=MOUNTS[camera])
+        frame = Frame(image, CAMERA, stamp, camera_name=camera, base_from_camera=MOUNTS[camera])
         refusal = Refusal(Reason.WEAK, Evidence(hypotheses=hypotheses, matches=matches))
         return window.add(
             frame, odometry and odometer.read(stamp, odometry), odometer, refusal, None
@@ -68,6 +70,17 @@ def test_weak_frames_together_give_a_fix_whose_covariance_holds(offer, seed):
     step = fix.map_from_camera.step_to(BASES[-1] @ MOUNTS["front"])
     assert fix.stage == "window" and step @ np.linalg.solve(fix.covariance, step) < 22
     assert_close(fix.map_from_camera, BASES[-1] @ MOUNTS["front"], 0.05, 1)
+
+
+def test_blur_widens_the_covariance(offer):
+    sharp, variances = dead_leaves(*CAMERA.size, 0), []
+    for minute, image in enumerate((sharp, cv2.blur(sharp, (31, 1)))):
+        rng = np.random.default_rng(0)
+        for index, base in enumerate(BASES):
+            matches = matches_from([base @ MOUNTS["front"]], 8, rng)
+            fix = offer(60 * minute + index / 2, matches, ODOMETRY[index], image=image)
+        variances.append(np.trace(fix.covariance[:3, :3]))
+    assert variances[1] > 1.2 * variances[0]
 
 
 def test_two_cameras_with_no_odometry_give_a_fix_that_neither_does(offer):

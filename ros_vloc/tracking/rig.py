@@ -23,7 +23,7 @@ from ros_vloc.tracking.trail import UNKNOWN_SPEED
 MOUNT_SIGMAS = np.array([0.01, 0.01])
 #: A match is tried if a pose within the tie's uncertainty could explain it: 99.9% in two dimensions.
 MATCH_GATE = 13.8
-#: Against the tie, a match counts as if its sigma were this many times as large: neighbours err together.
+#: Neighbours err together, so a match counts as if its sigma were at least this many times as large.
 MATCH_SIGMAS = 1.75
 #: What clutter gives any pose in a frame, in nats.
 CLUTTER_NATS = 5.0
@@ -40,6 +40,8 @@ class Part:
     base_from_camera: Pose
     odometry: Reading | None
     evidence: Evidence
+    #: The length of its picture's blur, in radians.
+    blur: float = 0.0
 
     @property
     def matches(self) -> Matches:

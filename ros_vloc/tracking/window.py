@@ -7,17 +7,18 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from ros_vloc.features.blur import blur_length
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pnp import MIN_POINTS, Reprojection
-from ros_vloc.geometry.pose import Pose
-from ros_vloc.relocalization import covariance, scoring
+from ros_vloc.geometry.pose import Pose, largest_sigmas
+from ros_vloc.relocalization import scoring
 from ros_vloc.relocalization.hypotheses import Hypothesis, flipped
 from ros_vloc.relocalization.outcome import evidence_of, fix_of
 from ros_vloc.relocalization.relocalizer import Relocalizer
-from ros_vloc.relocalization.result import Evidence, Fix, Reason, Refusal, Result
+from ros_vloc.relocalization.result import Evidence, Fix, Reason, Refusal, Result, wrong_beyond
 from ros_vloc.relocalization.scoring import Alternative, Prior
-from ros_vloc.tracking import rig
+from ros_vloc.tracking import precision, rig
 from ros_vloc.tracking.odometry import Odometer, Reading
 from ros_vloc.tracking.rig import Part, Place
 
@@ -25,9 +26,8 @@ from ros_vloc.tracking.rig import Part, Place
 PARTS, PLACES, LOOKED_AT = 8, 6, 2
 #: A pose adds no place if one already explains this share of its inliers.
 SAME_SHARE = 0.5
-#: A factor on the rig's sigmas. What makes frames weak, such as blur, biases them too, and they have
-#: too few inliers to measure that. Errors on a blurred ground robot's frames were about this much larger.
-SHARED_ERRORS = 2.0
+#: However far the scene, a wrong pose must be this many sigmas off: they have no width to spare.
+SIGMAS_TO_WRONG = 2.0
 #: Frames are tied for this long by odometry, and for this long with none.
 SPAN, INSTANT = 30 * SECOND, SECOND // 20
 #: These speak against a pose, and more frames of the same would not answer them.
@@ -70,13 +70,19 @@ class Window:
         if not result.evidence.matches or (isinstance(result, Fix) and result.stage == "tracked"):
             return result
         part = _part(frame, reading, result.evidence)
+        if isinstance(result, Refusal) or result.stage == "learned":  # or it is only smooth
+            part = replace(part, blur=blur_length(frame.image) / frame.camera.focal)
         self._parts = [*(old for old in self._parts if _are_tied(old, part)), part][-PARTS:]
         self._places = []
         if isinstance(result, Fix):
             return result
         with self._relocalizer.stopwatch("window"):
             self._places = self._solved(odometer)
-            fix = self._judged(frame, result, prior) if self._places and self._parts[1:] else None
+            fix = (
+                self._judged(frame, result, prior, odometer)
+                if self._places and self._parts[1:]
+                else None
+            )
         return fix or result
 
     def _solved(self, odometer: Odometer) -> list[Place]:
@@ -109,7 +115,9 @@ class Window:
             grow(index, own, pose)
         return sorted(places, key=lambda place: -sum(place.support()))
 
-    def _judged(self, frame: Frame, refusal: Refusal, prior: Prior | None) -> Fix | None:
+    def _judged(
+        self, frame: Frame, refusal: Refusal, prior: Prior | None, odometer: Odometer
+    ) -> Fix | None:
         """By the same odds as a single frame."""
 
         def favour(place: Place) -> float:
@@ -156,9 +164,13 @@ class Window:
         if scoring.judge(alternatives, fitted).reason:
             return None
         map_ = self._relocalizer.searcher.map_
-        local = SHARED_ERRORS**2 * leader.newest.covariance + covariance.of_landmarks(
-            map_, own, fitted
+        own, local = precision.weighed(map_, self._parts, leader, odometer, fitted)
+        reach = SIGMAS_TO_WRONG * largest_sigmas(local)[0]
+        is_marginal = (
+            reach > wrong_beyond(own.scene_distance)[0] and not self._relocalizer.max_sigma
         )
+        if len(own.inliers) < MIN_POINTS or is_marginal:
+            return None
         evidence = evidence_of(own, max(frame.camera.size), refusal.evidence)
         fix = fix_of(map_, own, local, "window", evidence, self._relocalizer.max_sigma)
         return replace(fix, unaided=False) if isinstance(fix, Fix) else None
