@@ -140,6 +140,18 @@ def test_a_camera_that_freezes_but_keeps_its_noise_is_not_followed(speed):
     assert result.worst < 1 and result.during(11) == {"tracking"}
 
 
+@pytest.mark.parametrize(
+    ("speed", "rate", "start"), [(0.5, 10, 2.9), (0.5, 2, 2.2), (1.2, 5, 3.9), (1.2, 20, 1.5)]
+)
+def test_nor_is_one_that_freezes_in_a_turn_or_between_two_frames(speed, rate, start):
+    def truth(t):
+        return circling(t, speed)
+
+    seen = {"camera": lambda t: truth(start if start < t < start + 2.5 else t)}
+    result = run(start + 4, truth, seen=seen, rate=rate)
+    assert result.worst < 1 and result.during(start + 3.5) == {"tracking"}
+
+
 @pytest.mark.parametrize(("speed", "slide"), [(0, 0.03), (0, 0.12), (0.2, 0.15)])
 def test_an_object_that_fills_the_view_does_not_drag_the_robot(speed, slide):
     seen = {"camera": lambda t: on_floor(speed * t, min(slide * max(t - 4, 0), 0.9), 0)}

@@ -197,6 +197,10 @@ class Arbiter:
     def _fits(self, measured: Measurement) -> bool:
         assert self.trail
         dispute = self.disputes.get(measured.camera)
+        # Only a view that moves can overrule odometry, or end a dispute with it.
+        trail = dispute.trail if dispute else self.trail
+        if (dispute or self.slip.any()) and trail.stalls_at(measured):
+            return False
         if self.witness and measured.odometry and not self.slip.any():
             # Once they have parted, it is not enough that odometry has grown vague.
             fits, strictly = self.witness.bears_out(measured), bool(dispute and dispute.lasted)

@@ -19,6 +19,8 @@ INERTIA = 1.5
 SPEED_CHANGE = 0.3
 #: Within this share of the limits of a wrong pose, vision shows no motion.
 STILL_SHARE = 0.1
+#: Nor within twice that, if odometry shows this many times as much.
+OUTRUN = 3.0
 
 
 class Trail:
@@ -44,7 +46,8 @@ class Trail:
         return branch
 
     def add(self, measured: Measurement) -> None:
-        if measured.share_off(self._arrived.map_from_base) > STILL_SHARE:
+        has_left = measured.share_off(self._arrived.map_from_base) > STILL_SHARE
+        if has_left and not self._is_outrun(measured):
             self._arrived = measured
         elif measured.stamp - self._arrived.stamp >= SECOND // 2:
             self.stood = self._arrived.map_from_base
@@ -97,11 +100,23 @@ class Trail:
     @property
     def stalled(self) -> bool:
         """Whether odometry has moved on since vision came to rest."""
-        return _felt(self._arrived, self.last, 2 * STILL_SHARE * self.last.limits)
+        return self._is_outrun(self.last)
+
+    def stalls_at(self, measured: Measurement) -> bool:
+        """Whether this fix would leave vision at rest while the wheels go on."""
+        branch = self.branch()
+        branch.add(measured)
+        return branch.stalled and branch.wheels_turn
 
     @property
     def wheels_turn(self) -> bool:
         return _felt(self._before(COMPARED_SPAN), self.last, DEADBAND)
+
+    def _is_outrun(self, measured: Measurement) -> bool:
+        """Whether vision has shown no more than its noise might, and odometry far more."""
+        seen, noise = measured.share_off(self._arrived.map_from_base), 2 * STILL_SHARE
+        least = max(noise, OUTRUN * seen) * measured.limits
+        return seen <= noise and _felt(self._arrived, measured, least)
 
     def _before(self, span: int) -> Measurement:
         """The newest fix that is so much older than the last, or else the oldest."""
