@@ -5,24 +5,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from geometry_msgs.msg import PoseWithCovarianceStamped
+from rclpy.duration import Duration
+from rclpy.qos import QoSProfile
 from tf2_msgs.msg import TFMessage
 
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
+from ros_vloc.nodes.sensor_clock import SensorClock
+from ros_vloc.nodes.topics import subscribe_in_batches
 from ros_vloc.sources.encoding import header, new, tf_message, time_message
 from ros_vloc.sources.messages import pose_of, stamp_of
 from support import assert_close
+from support.nodes import NODE, base_of, relocalizer
 from support.video import encode, packet_message
-from tools.processes import node_command, running
-from tools.robot import Robot
+from tools.robot import PATIENCE, Robot
 
-NODE = "/vloc_relocalizer"
 TICK = SECOND // 10
 MAP_FROM_ODOM = Pose.from_vectors((0, 0, 0.4), (1, -2, 0))
-
-
-def base_of(frame):
-    return frame.map_from_camera @ frame.base_from_camera.inverse()
 
 
 class Drive:
@@ -73,8 +72,7 @@ class Drive:
 
 @pytest.fixture
 def drive(small_map, small_lap):
-    command = node_command("vloc_relocalizer", map=small_map, use_sim_time=True)
-    with running(command), Robot() as robot:
+    with relocalizer(small_map), Robot() as robot:
         yield Drive(robot, small_lap)
 
 
@@ -131,6 +129,45 @@ def test_a_body_frame_is_named_and_then_slow_mounts_give_fixes(drive):
         enough = len(drive.poses) + 5
         drive.until(lambda enough=enough: len(drive.poses) >= enough, on_slow_mount)
     drive.assert_fixes_are_right()
+
+
+def test_an_image_that_overtakes_its_calibration_and_mount_is_not_dropped(drive):
+    robot, frame = drive.robot, drive.frame(0)
+    messages = dict(robot.messages(replace(frame, map_from_camera=None)))
+    for topic, message in messages.items():
+        robot.until(robot.publisher(topic, message).get_subscription_count)
+
+    def has_come():
+        drive.show(next(drive.ticks))
+        robot.spin(0.2)
+        return "TF has no transform" in robot.status().get("message", "")
+
+    robot.until(has_come)
+    for topic in ("/tf_static", "/camera_info"):
+        robot.spin(0.2)
+        robot.send(topic, messages[topic])
+    assert robot.until(lambda: drive.poses)
+    drive.assert_fixes_are_right()
+
+
+def test_the_first_tick_of_simulated_time_is_no_passage_of_time():
+    simulated = 0
+    clock = SensorClock(lambda: simulated)
+    clock.note_image("/image", 100 * SECOND)
+    simulated = 100 * SECOND
+    assert clock.now() == 100 * SECOND
+
+
+def test_all_the_transforms_that_wait_are_taken_in_one_round():
+    with Robot() as robot:
+        batches, message = [], tf_message(SECOND, "odom", "base_link", Pose())
+        subscribe_in_batches(robot.node, TFMessage, "tf", batches.append, QoSProfile(depth=100))
+        publisher = robot.publisher("/tf", message)
+        robot.until(publisher.get_subscription_count)
+        for _ in range(50):
+            robot.send("/tf", message)
+        assert publisher.wait_for_all_acked(Duration(seconds=PATIENCE))
+        assert [*map(len, robot.until(lambda: batches))] == [50]
 
 
 def test_video_on_a_topic_gives_fixes(drive):

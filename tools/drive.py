@@ -18,9 +18,10 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.sources.messages import pose_of, stamp_of
 from tools import scenes
-from tools.processes import node_command, running, throttled
+from tools.processes import node_command, running
 from tools.render import Renderer
 from tools.robot import Robot
+from tools.throttling import throttled
 
 RATE, SECONDS, LAP_SECONDS = 30, 20, 20
 BLACKOUT = range(5 * RATE, 10 * RATE)
@@ -101,6 +102,7 @@ def drive(map_path: Path, frames: list[Frame], in_real_time: bool, share: float 
         )
         if share:
             limits.enter_context(throttled(node, share))
+            robot.spin(0.3)  # for the throttle to start
         sent, start = [], time.monotonic()
         for index, frame in enumerate(replace(frame, map_from_camera=None) for frame in frames):
             if in_real_time:
@@ -114,7 +116,7 @@ def drive(map_path: Path, frames: list[Frame], in_real_time: bool, share: float 
     broadcasts = [
         (stamp_of(t) - TOLERANCE, pose_of(t), state)
         for t, state in transforms
-        if t.header.frame_id == "map"
+        if (t.header.frame_id, t.child_frame_id) == ("map", "odom")
     ]
     stamps, poses, corrections = [frame.stamp for frame in frames], [], []
     for frame in frames:

@@ -7,8 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -55,27 +53,6 @@ def node_command(program: str, *remaps: str, **parameters: object) -> list[str]:
     arguments = [part for remap in remaps for part in ("-r", remap)]
     arguments += [part for name, value in parameters.items() for part in ("-p", f"{name}:={value}")]
     return [str(PROGRAMS / program), "--ros-args", *arguments]
-
-
-@contextmanager
-def throttled(process: subprocess.Popen[bytes], share: float) -> Iterator[None]:
-    """Hold a process to a share of one core, by stopping it for the rest of every 30 ms."""
-    done = threading.Event()
-
-    def stop_and_go() -> None:
-        for thread in Path(f"/proc/{process.pid}/task").iterdir():
-            os.sched_setaffinity(int(thread.name), {max(os.sched_getaffinity(0))})
-        while not done.wait(0.03 * share):
-            process.send_signal(signal.SIGSTOP)
-            time.sleep(0.03 * (1 - share))
-            process.send_signal(signal.SIGCONT)
-
-    (thread := threading.Thread(target=stop_and_go)).start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
 
 
 @contextmanager

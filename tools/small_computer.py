@@ -17,17 +17,26 @@ from tools import drive, trials
 from tools.processes import node_command, running
 from tools.robot import Robot
 
-SETTLING, WATCHED = 4, 15
+#: Seconds. They are enough to hold more than one new search of the view.
+SETTLING, WATCHED = 4, 40
+SHARES = {"a third": 1 / 3, "a sixth": 1 / 6}
 
 
 def rows(map_path: Path, frames: list[Frame]) -> Iterator[tuple[list[object], bool]]:
     share = share_while_lost(map_path, frames[0])
     yield ["share of a core while lost before one view", f"{share:.0%}", "25%"], share < 0.25
-    result = drive.drive(map_path, frames[: drive.KIDNAPPING], in_real_time=True, share=1 / 3)
+    for name, part in SHARES.items():
+        yield from _on_part_of_a_core(map_path, frames[: drive.KIDNAPPING], name, part)
+
+
+def _on_part_of_a_core(
+    map_path: Path, frames: list[Frame], name: str, share: float
+) -> Iterator[tuple[list[object], bool]]:
+    result = drive.drive(map_path, frames, in_real_time=True, share=share)
     errors = result.errors()[:, 0]
     right, wrong = np.mean(errors < 0.5), np.count_nonzero(np.isfinite(errors) & (errors >= 0.5))
     yield (
-        ["on a third of a core: frames with a right map -> base", f"{right:.0%}", "90%"],
+        [f"on {name} of a core: frames with a right map -> base", f"{right:.0%}", "90%"],
         right >= 0.9,
     )
     yield ["and with a wrong one", wrong, 0], not wrong

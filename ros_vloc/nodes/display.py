@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import array
+import math
 from collections import deque
 from typing import Any
 
+import cv2
 import numpy as np
 from geometry_msgs.msg import PoseArray, PoseStamped
 from nav_msgs.msg import Path
@@ -17,20 +19,24 @@ from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
 from ros_vloc.nodes.conversions import header, pose_message
 from ros_vloc.nodes.inputs import LATCHED
+from ros_vloc.nodes.topics import advertise
 from ros_vloc.relocalization.result import Fix, Result
 from ros_vloc.store.reader import Map
 
 MAX_LANDMARKS, MAX_KEYFRAMES, MAX_PATH = 200_000, 5000, 1000
 PATH_SPACING = 0.1
+#: A picture that overflows Fast DDS's 512 kB of shared memory takes the pose before it along, which
+#: is then seconds late.
+MATCHES_PIXELS = 400 * 300
 
 
 class Display:
     def __init__(self, node: Node, map_frame: str) -> None:
         self._frame = map_frame
-        self._landmarks = node.create_publisher(PointCloud2, "~/landmarks", LATCHED)
-        self._keyframes = node.create_publisher(PoseArray, "~/keyframes", LATCHED)
-        self._path = node.create_publisher(Path, "~/path", 1)
-        self._matches = node.create_publisher(Image, "~/matches", 1)
+        self._landmarks = advertise(node, PointCloud2, "~/landmarks", LATCHED)
+        self._keyframes = advertise(node, PoseArray, "~/keyframes", LATCHED)
+        self._path = advertise(node, Path, "~/path", 1)
+        self._matches = advertise(node, Image, "~/matches", 1)
         self._trail: deque[tuple[int, Pose]] = deque(maxlen=MAX_PATH)
         #: How many subscribers each of the map's topics had when it was last looked at.
         self._audiences: dict[Any, int] = {}
@@ -46,6 +52,9 @@ class Display:
                 self._trail.append((frame.stamp, pose))
         if self._matches.get_subscription_count():
             picture = draw_matches(frame.image, result)
+            scale = min(1.0, math.sqrt(MATCHES_PIXELS / (picture.size / 3)))
+            size = [max(1, int(side * scale)) for side in picture.shape[1::-1]]
+            picture = cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
             message = Image(
                 header=header(frame.stamp, self._frame), encoding="bgr8", step=picture.strides[0]
             )

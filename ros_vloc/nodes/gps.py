@@ -9,12 +9,13 @@ from sensor_msgs.msg import NavSatFix, NavSatStatus
 from ros_vloc.geometry.earth import Georeference
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.nodes.conversions import header
+from ros_vloc.nodes.topics import advertise
 from ros_vloc.store.records import Header
 
 
 class GpsOutput:
     def __init__(self, node: Node, base_frame: str) -> None:
-        self._publisher = node.create_publisher(NavSatFix, "~/gps", 10)
+        self._publisher = advertise(node, NavSatFix, "~/gps", 10)
         self._base_frame = base_frame
         self._reference: Georeference | None = None
 

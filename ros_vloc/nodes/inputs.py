@@ -15,16 +15,18 @@ from geometry_msgs.msg import PoseStamped, PoseWithCovarianceStamped
 from nav_msgs.msg import Odometry
 from rclpy.clock import Clock, ClockType  # type: ignore[attr-defined]
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
 from tf2_msgs.msg import TFMessage
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.geometry.transforms import Trajectory, TransformError
 from ros_vloc.nodes.parameters import declare
 from ros_vloc.nodes.sensor_clock import SensorClock
 from ros_vloc.nodes.subscription import FittedSubscription
+from ros_vloc.nodes.topics import subscribe_in_batches
 from ros_vloc.settings import CameraSettings, FrameSettings
 from ros_vloc.sources.camera_input import CameraInput
 from ros_vloc.sources.images import check_mask
@@ -100,12 +102,24 @@ class Inputs:
             for prefix, settings in cameras.items()
         ]
         self.synchroniser = Synchroniser(inputs, frames, wants_poses=bool(pose_source))
-        self._sensor_clock, self._odometry_stamp = SensorClock(self._clock), 0
+        self._sensor_clock = SensorClock(self._clock)
         self._odom_in_tf = False
         self._skews: dict[str, int] = {}
-        node.create_subscription(TFMessage, "/tf", partial(self._tf, static=False), 1000)
+        #: The newest odom_from_base and its stamp, and whether a transform has come since.
+        self._latest: tuple[int, Pose | None] = 0, None
+        self._has_news = False
         latched = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        node.create_subscription(TFMessage, "/tf_static", partial(self._tf, static=True), latched)
+        # A reliable reader holds back all that follows a lost message until that is sent again,
+        # which takes seconds. Only a mapper can wait so long.
+        moving = QoSProfile(
+            depth=1000,
+            reliability=ReliabilityPolicy.RELIABLE
+            if every_frame
+            else ReliabilityPolicy.BEST_EFFORT,
+        )
+        for topic, qos in (("/tf", moving), ("/tf_static", latched)):
+            receive = partial(self._tf, static=qos is latched)
+            subscribe_in_batches(node, TFMessage, topic, receive, qos)
         if pose_source in ("pose", "odom"):
             kinds = (
                 (Odometry,)
@@ -115,7 +129,11 @@ class Inputs:
             self._needed.append(FittedSubscription(node, pose_source, kinds, self._pose, 100))
             self.synchroniser.poses = Trajectory(self._needed[-1].name)
         elif not pose_source and frames.odom_frame:
-            self._others.append(FittedSubscription(node, "odom", (Odometry,), self._odometry, 50))
+            self._others.append(
+                FittedSubscription(
+                    node, "odom", (Odometry,), self._odometry, 50, caught_up=self._moved
+                )
+            )
         self._refitted = 0.0
         steady_timer(node, REFIT_PERIOD, self._refit)
 
@@ -123,9 +141,10 @@ class Inputs:
         """The present, on the sensors' clock, so that a skewed clock does not expire every pose."""
         return self._sensor_clock.now()
 
-    def latency(self) -> int:
-        """How far the freshest camera's images trail the present."""
-        return self._sensor_clock.latency()
+    def latest_odometry(self) -> tuple[int, Pose | None]:
+        """A stamp, and odom_from_base then."""
+        stamp, pose = self._latest
+        return stamp or self.now(), pose  # a static transform holds at any time
 
     def problems(self) -> list[str]:
         """What stops frames from being used, or has lately."""
@@ -232,27 +251,29 @@ class Inputs:
             ):
                 self._on_image(camera, held.popleft())
 
-    def _note_odometry(self, stamp: int) -> None:
-        """Take the stamp of the newest odometry."""
-        if stamp and stamp != self._odometry_stamp:
-            self._odometry_stamp = stamp
-            self._sensor_clock.note_odometry(stamp)
-
     def _moved(self) -> None:
-        with suppress(TransformError):
-            frames = self._frames
-            self._note_odometry(self.synchroniser.tree.newest(frames.odom_frame, frames.base_frame))
-        self._release()
-        self._on_motion()
-
-    def _tf(self, message: Any, static: bool) -> None:
+        """Once for each batch of transforms, so that a node that is behind does less for each."""
         with self.lock:
-            for transform in message.transforms:
+            if not self._has_news:
+                return
+            before, self._latest, self._has_news = self._latest[0], (0, None), False
+            with suppress(TransformError):
+                frames = self._frames
+                self._latest = self.synchroniser.tree.latest(frames.odom_frame, frames.base_frame)
+            if self._latest[0] not in (0, before):
+                self._sensor_clock.note_odometry(self._latest[0])
+            self._release()
+            self._on_motion()
+
+    def _tf(self, messages: list[Any], static: bool) -> None:
+        with self.lock:
+            for transform in (each for message in messages for each in message.transforms):
                 parent = frame_name(transform.header.frame_id)
                 self._odom_in_tf |= parent == self._frames.odom_frame
                 # A relocaliser would hear its own broadcasts, or the truth that it is tested against.
                 if self._pose_source or parent != self._frames.map_frame:
                     self.synchroniser.add_transform(transform, static)
+                    self._has_news = True
             self._moved()
 
     def _odometry(self, message: Any) -> None:
@@ -262,7 +283,7 @@ class Inputs:
                 and frame_name(message.header.frame_id) == self._frames.odom_frame
             ):
                 self.synchroniser.add_transform(message)
-                self._moved()
+                self._has_news = True
 
     def _pose(self, message: Any) -> None:
         with self.lock:

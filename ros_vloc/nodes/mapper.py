@@ -22,6 +22,7 @@ from ros_vloc.nodes.parameters import declare, refuse_unknown
 from ros_vloc.nodes.problem_log import ProblemLog
 from ros_vloc.nodes.run import Worker, run
 from ros_vloc.nodes.slow_service import slow_service
+from ros_vloc.nodes.topics import advertise
 from ros_vloc.progress import logged
 from ros_vloc.settings import FrameSettings, MapperSettings, MappingSettings, RuntimeSettings
 from ros_vloc.sources.camera_input import CameraInput
@@ -65,7 +66,7 @@ class MapperNode(Node):  # type: ignore[misc]
             runtime,
             extend=settings.map if settings.extend else None,
         )
-        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._diagnostics = advertise(self, DiagnosticArray, "/diagnostics", 10)
         slow_service(self, "~/save", self._save)
         steady_timer(self, 1.0, self._report)
         self._worker = Worker(self._step)

@@ -16,6 +16,7 @@ from ros_vloc.nodes.conversions import header, pose_with_covariance, transform_m
 from ros_vloc.nodes.gps import GpsOutput
 from ros_vloc.nodes.inputs import LATCHED
 from ros_vloc.nodes.px4 import Px4Output
+from ros_vloc.nodes.topics import advertise
 from ros_vloc.relocalization.result import Fix
 from ros_vloc.settings import FrameSettings, RelocalizerSettings
 from ros_vloc.tracking.correction import Belief
@@ -28,16 +29,14 @@ _UNKNOWN_TWIST = np.eye(6).ravel() * 1e3
 class Outputs:
     def __init__(self, node: Node, settings: RelocalizerSettings, frames: FrameSettings) -> None:
         self._settings, self._frames = settings, frames
-        self._pose = node.create_publisher(PoseWithCovarianceStamped, "~/pose", 10)
-        self._latest = node.create_publisher(PoseWithCovarianceStamped, "~/latest_pose", LATCHED)
-        self._initial = node.create_publisher(PoseWithCovarianceStamped, "~/initial_pose", 1)
-        self._odometry = node.create_publisher(Odometry, "~/odometry", 10)
+        self._pose = advertise(node, PoseWithCovarianceStamped, "~/pose", 10)
+        self._latest = advertise(node, PoseWithCovarianceStamped, "~/latest_pose", LATCHED)
+        self._initial = advertise(node, PoseWithCovarianceStamped, "~/initial_pose", 1)
+        self._odometry = advertise(node, Odometry, "~/odometry", 10)
         self.gps = GpsOutput(node, frames.base_frame)
-        self._tf = node.create_publisher(TFMessage, "/tf", 100) if settings.publish_tf else None
+        self._tf = advertise(node, TFMessage, "/tf", 100) if settings.publish_tf else None
         self._px4 = Px4Output(node, settings.north_aligned) if settings.px4 else None
-        self._filtered = (
-            node.create_publisher(Odometry, "~/filtered", 10) if settings.filtered else None
-        )
+        self._filtered = advertise(node, Odometry, "~/filtered", 10) if settings.filtered else None
         self._seeded = self._last_fix_resets = self._last_fix = self._last_broadcast = -1
         self._last_filtered = 0
         self._previous: Belief | None = None
@@ -100,9 +99,13 @@ class Outputs:
                 )
             )
 
+    @property
+    def is_odometry_wanted(self) -> bool:
+        return bool(self._odometry.get_subscription_count())
+
     def odometry(self, belief: Belief) -> None:
         previous, self._previous = self._previous, belief
-        if not self._odometry.get_subscription_count():
+        if not self.is_odometry_wanted:
             return
         rates = np.zeros(6)
         if previous and 0 < belief.stamp - previous.stamp < SECOND:

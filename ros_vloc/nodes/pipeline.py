@@ -16,14 +16,14 @@ from ros_vloc.errors import MapError, VlocError
 from ros_vloc.evaluation.tally import Tally
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.geometry.transforms import TransformError
+from ros_vloc.geometry.transforms import NotYetError, TransformError
 from ros_vloc.nodes.display import Display
 from ros_vloc.nodes.inputs import Inputs
 from ros_vloc.nodes.newest import Newest
 from ros_vloc.nodes.outputs import Outputs
 from ros_vloc.nodes.run import Worker
 from ros_vloc.nodes.story import Story
-from ros_vloc.relocalization.result import Fix, Refusal
+from ros_vloc.relocalization.result import Fix, Reason, Refusal
 from ros_vloc.settings import (
     CameraSettings,
     FrameSettings,
@@ -32,6 +32,7 @@ from ros_vloc.settings import (
 )
 from ros_vloc.sources.camera_input import CameraInput
 from ros_vloc.sources.messages import pose_of, stamp_of
+from ros_vloc.sources.synchroniser import Arrival
 from ros_vloc.tracking.estimator import State
 from ros_vloc.tracking.follower import Follower
 from ros_vloc.tracking.navigator import Navigator
@@ -64,6 +65,8 @@ class Pipeline:
         self._first_image: float | None = None
         self._last_odometry = self._resets = 0
         self._newest = Newest(settings.max_rate)
+        #: The worker's own: an image that overtook its CameraInfo or its mount, until a newer one comes.
+        self._early: Arrival | None = None
         self._outputs, self._display = (
             Outputs(node, settings, frames),
             Display(node, frames.map_frame),
@@ -114,7 +117,7 @@ class Pipeline:
                 return State.SEARCHING
             estimator, now = self._navigator.estimator, self._inputs.now()
             estimator.arbiter.pair_with_odometry(self._inputs.synchroniser.odometry)
-            stamp, odom_from_base = self._latest_odometry()
+            stamp, odom_from_base = self._inputs.latest_odometry()
             if odom_from_base is None or abs(now - stamp) > ODOMETRY_TIMEOUT:
                 stamp, odom_from_base = now, None
             self._outputs.broadcast(now, estimator.published(stamp, odom_from_base, step=True))
@@ -131,7 +134,10 @@ class Pipeline:
 
     def problems(self) -> list[str]:
         with self._inputs.lock:
-            problems, (stamp, odom_from_base) = self._inputs.problems(), self._latest_odometry()
+            problems, (stamp, odom_from_base) = (
+                self._inputs.problems(),
+                self._inputs.latest_odometry(),
+            )
             link = f"{self._frames.odom_frame} -> {self._frames.base_frame}"
             if odom_from_base and abs(lag := self._inputs.now() - stamp) > ODOMETRY_TIMEOUT:
                 side = "behind" if lag > 0 else "ahead of"
@@ -165,15 +171,6 @@ class Pipeline:
             self._frames.odom_frame, self._frames.base_frame
         )
 
-    def _latest_odometry(self) -> tuple[int, Pose | None]:
-        try:
-            stamp, pose = self._inputs.synchroniser.tree.latest(
-                self._frames.odom_frame, self._frames.base_frame
-            )
-        except TransformError:
-            return 0, None
-        return stamp or self._inputs.now(), pose  # a static transform holds at any time
-
     def _image(self, camera: CameraInput, message: Any) -> None:
         self._first_image = self._first_image or time.monotonic()
         if (
@@ -184,7 +181,7 @@ class Pipeline:
             self._newest.put(arrival)
 
     def _motion(self) -> None:
-        (stamp, odom_from_base), navigator = self._latest_odometry(), self._navigator
+        (stamp, odom_from_base), navigator = self._inputs.latest_odometry(), self._navigator
         if odom_from_base is None or stamp == self._last_odometry or navigator is None:
             return
         if stamp < self._last_odometry - ODOMETRY_TIMEOUT:
@@ -194,9 +191,12 @@ class Pipeline:
             return
         leaps = estimator.arbiter.odometer.leaps
         estimator.arbiter.sense(stamp, odom_from_base)
+        has_leapt = estimator.arbiter.odometer.leaps > leaps
+        if not (has_leapt or self._outputs.is_odometry_wanted):
+            return
         if belief := estimator.published(stamp, odom_from_base, step=False):
             self._outputs.odometry(belief)
-            if estimator.arbiter.odometer.leaps > leaps:  # the old map -> odom is now far out
+            if has_leapt:  # the old map -> odom is now far out
                 self._outputs.broadcast(self._inputs.now(), belief)
 
     def _filtered(self, message: Any) -> None:
@@ -205,7 +205,7 @@ class Pipeline:
             stamp = stamp_of(message)
             if self._navigator is None or abs(stamp - self._inputs.now()) > ODOMETRY_TIMEOUT:
                 return
-            sampled, odom_from_base = self._latest_odometry()
+            sampled, odom_from_base = self._inputs.latest_odometry()
             if abs(stamp - sampled) > ODOMETRY_TIMEOUT:
                 sampled, odom_from_base = stamp, None
             elif stamp < sampled and (then := self._inputs.synchroniser.odometry(stamp)):
@@ -219,8 +219,8 @@ class Pipeline:
                     )
 
     def _step(self) -> None:
-        arrival, synchroniser = self._newest.take(timeout=0.1), self._inputs.synchroniser
-        started = time.perf_counter()
+        fresh, synchroniser = self._newest.take(timeout=0.1), self._inputs.synchroniser
+        arrival, self._early, started = fresh or self._early, None, time.perf_counter()
         try:
             with self._inputs.lock:
                 navigator = self._navigator
@@ -230,20 +230,25 @@ class Pipeline:
                 if not synchroniser.tree.connects(
                     self._frames.base_frame, arrival.camera.optical_frame
                 ):
+                    self._early = arrival
                     return
                 decode = synchroniser.assemble(arrival, patient=False)
             frame = decode()
         except VlocError as error:
-            with self._inputs.lock:
-                synchroniser.faults.add(error)
+            self._early = arrival if isinstance(error, NotYetError) else None
+            if fresh:
+                with self._inputs.lock:
+                    synchroniser.faults.add(error)
             return
         with self._watching_the_map(navigator):
             navigator.localizer.map.check_unchanged()
             navigator.localizer.prepare(frame.camera)
             result = navigator.locate(frame)
             with self._inputs.lock:
-                if navigator is not self._navigator or not navigator.is_current or not self.active:
+                if navigator is not self._navigator or not self.active:
                     return
+                if not navigator.is_current:
+                    result = Refusal(Reason.UNCONFIRMED, result.evidence)
                 if isinstance(result, Fix):
                     self._publish(navigator, frame, result)
                 self.tally.add(result, time.perf_counter() - started)

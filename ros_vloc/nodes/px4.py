@@ -12,6 +12,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
+from ros_vloc.nodes.topics import advertise
 from ros_vloc.settings import PX4_MIN_RATE
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class Px4Output:
         )
         self._world_from_map = _NED_FROM_ENU if north_aligned else _FRD_FROM_FLU
         qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-        self._publisher = node.create_publisher(VehicleOdometry, TOPIC, qos)
+        self._publisher = advertise(node, VehicleOdometry, TOPIC, qos)
         self._stamps: deque[int] = deque(maxlen=11)
         if not north_aligned:
             log.info("PX4 gets the FRD frame, whose yaw it refuses while it fuses GNSS")

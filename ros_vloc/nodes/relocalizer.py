@@ -21,6 +21,7 @@ from ros_vloc.nodes.pipeline import Pipeline
 from ros_vloc.nodes.problem_log import ProblemLog
 from ros_vloc.nodes.run import run
 from ros_vloc.nodes.slow_service import slow_service
+from ros_vloc.nodes.topics import advertise
 from ros_vloc.relocalization.result import Refusal
 from ros_vloc.settings import (
     FrameSettings,
@@ -67,8 +68,8 @@ class RelocalizerNode(LifecycleNode):  # type: ignore[misc]
                 self.close()
                 raise VlocError(self._failure)
             self.trigger_activate()
-        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._state_topic = self.create_publisher(String, "~/state", LATCHED)
+        self._diagnostics = advertise(self, DiagnosticArray, "/diagnostics", 10)
+        self._state_topic = advertise(self, String, "~/state", LATCHED)
         self.create_subscription(PoseWithCovarianceStamped, "initialpose", self._hint, 1)
         self.create_service(Trigger, "~/relocalize", self._relocalize)
         slow_service(self, "~/load_map", self._load_map)

@@ -13,6 +13,7 @@ import textwrap
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,9 @@ from rclpy.utilities import remove_ros_args
 from ros_vloc.cache import cache_folder, is_writable
 from ros_vloc.errors import VlocError
 from ros_vloc.settings import PARAMETERS, described
+
+#: This halves a worker's weight against the executor's.
+WORKER_NICENESS = 3
 
 
 class _RosHandler(logging.Handler):
@@ -41,6 +45,13 @@ class _RosHandler(logging.Handler):
             self._logger.warning(self.format(record))
         else:
             self._logger.info(self.format(record))
+
+
+def give_way() -> None:
+    """Let the executor go before the calling thread on a core that is short: TF cannot wait."""
+    with suppress(OSError):
+        os.nice(WORKER_NICENESS)  # Linux applies both to this thread alone
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class Worker:
@@ -61,6 +72,7 @@ class Worker:
         self._thread.join()
 
     def _run(self) -> None:
+        give_way()
         try:
             while not self._stopping.is_set():
                 self._step()
@@ -122,9 +134,11 @@ def run(name: str, create: Callable[[], Any], linger: float = 0.0) -> None:
         gc.freeze()  # or each full collection would stall a frame to walk all that start-up made
         executor = SingleThreadedExecutor()
         executor.add_node(node)
+        # A timeout makes a new timer in every round, and a node's own wake it often enough.
+        timeout = None if any(node.timers) else 0.1
         try:
             while not stopping.is_set() and not node.done():
-                executor.spin_once(timeout_sec=0.1)
+                executor.spin_once(timeout_sec=timeout)
             end = time.monotonic() + linger
             while time.monotonic() < end:
                 executor.spin_once(timeout_sec=0.1)

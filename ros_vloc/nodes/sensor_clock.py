@@ -45,7 +45,7 @@ class SensorClock:
         self._note(_ODOMETRY, stamp)
 
     def now(self) -> int:
-        clock = self._node_clock()
+        clock = self._clock()
         images, odometry = self._images(clock), self._streams.get(_ODOMETRY)
         if odometry is None:
             return clock if images is None else images
@@ -60,8 +60,15 @@ class SensorClock:
 
     def latency(self) -> int:
         """How far the freshest camera trails the present."""
-        images = self._images(self._node_clock())
+        images = self._images(self._clock())
         return 0 if images is None else max(0, self.now() - images)
+
+    def _clock(self) -> int:
+        """Simulated time reads zero until the first /clock, whose coming is no passage of time."""
+        clock = self._node_clock()
+        for stream in self._streams.values():
+            stream.received, stream.heard = stream.received or clock, stream.heard or clock
+        return clock
 
     def _images(self, clock: int) -> int | None:
         cameras = [stream for name, stream in self._streams.items() if name != _ODOMETRY]
@@ -72,7 +79,7 @@ class SensorClock:
         return all(other.heard - stream.heard < SILENCE for other in self._streams.values())
 
     def _note(self, name: str, stamp: int) -> None:
-        clock, stream = self._node_clock(), self._streams.get(name)
+        clock, stream = self._clock(), self._streams.get(name)
         if stream and (stamp < stream.last - CLOCK_RESET or clock < stream.heard):
             self._streams.clear()  # time was set back, and the others will follow
         elif stream and 0 <= stream.present(clock) - stamp <= MAX_GAP:

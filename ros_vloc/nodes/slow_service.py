@@ -12,6 +12,7 @@ from rclpy.task import Future
 from std_srvs.srv import Trigger
 
 from ros_vloc.errors import VlocError
+from ros_vloc.nodes.run import give_way
 
 
 def slow_service(node: Node, name: str, work: Callable[[], str]) -> None:
@@ -21,6 +22,7 @@ def slow_service(node: Node, name: str, work: Callable[[], str]) -> None:
         done: Future = Future(executor=node.executor)
 
         def run() -> None:
+            give_way()
             try:
                 done.set_result(work())
             except Exception as error:

@@ -15,6 +15,7 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
+from ros_vloc.nodes.topics import subscribe_in_batches
 from ros_vloc.sources.messages import stamp_of
 from ros_vloc.sources.video import VIDEO_TYPES
 
@@ -40,9 +41,14 @@ class FittedSubscription:
         callback: Callable[[Any], None],
         depth: int,
         suffixes: Sequence[str] = (),
+        caught_up: Callable[[], None] | None = None,
     ) -> None:
-        """`suffixes` name the topics below this one that will do when it has no publisher."""
+        """`suffixes` name the topics below this one that will do when it has no publisher.
+
+        With `caught_up`, the callback gets all the messages that wait in one go, and then that is called.
+        """
         self._node, self._callback, self._depth = node, callback, depth
+        self._caught_up = caught_up
         self.name = node.resolve_topic_name(topic)
         self._topics = [self.name, *(f"{self.name}/{suffix}" for suffix in suffixes)]
         self._kinds = {
@@ -127,6 +133,8 @@ class FittedSubscription:
             if offer.latched
             else DurabilityPolicy.VOLATILE,
         )
+        if self._caught_up:
+            return subscribe_in_batches(self._node, offer.kind, offer.topic, self._receive_all, qos)
         return self._node.create_subscription(offer.kind, offer.topic, self._receive, qos)
 
     def _receive(self, message: Any) -> None:
@@ -134,3 +142,9 @@ class FittedSubscription:
         if len(self._subscriptions) == 1 or stamp_of(message) not in self._stamps:
             self._stamps.append(stamp_of(message))
             self._callback(message)
+
+    def _receive_all(self, messages: list[Any]) -> None:
+        assert self._caught_up
+        for message in messages:
+            self._receive(message)
+        self._caught_up()

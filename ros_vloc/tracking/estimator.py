@@ -13,7 +13,7 @@ from ros_vloc.geometry.pose import Pose, largest_sigmas
 from ros_vloc.settings import LocalizationSettings
 from ros_vloc.tracking.arbiter import Arbiter
 from ros_vloc.tracking.correction import Belief, Correction, described, is_jump
-from ros_vloc.tracking.measurement import isotropic
+from ros_vloc.tracking.measurement import Measurement, isotropic
 from ros_vloc.tracking.odometry import Reading
 from ros_vloc.tracking.pace import MOST_FRESH
 from ros_vloc.tracking.reckoning import Reckoning
@@ -45,6 +45,8 @@ class Estimator:
         self._correction = Correction()
         #: The count of resets when easing began, and the stamp of its last step.
         self._eased_since = self._eased_at = 0
+        #: The last fix, once the state has left it behind.
+        self._lapsed: Measurement | None = None
 
     def expected(
         self, camera: str, stamp: int, reading: Reading | None
@@ -119,7 +121,10 @@ class Estimator:
         arbiter = self.arbiter
         if arbiter.trail is None:
             return State.LOST if arbiter.found else State.SEARCHING
-        fresh, disputes = self._is_fresh(stamp), arbiter.disputes.values()
+        last, disputes = arbiter.trail.last, arbiter.disputes.values()
+        # A slow answer is no sign of trouble, and a change of pace is no sign of its end.
+        fresh = last is not self._lapsed and self._is_fresh(arbiter.pace.seen_until(stamp))
+        self._lapsed = None if fresh else last
         if disputes and (not fresh or any(dispute.lasted for dispute in disputes)):
             return State.LOST
         if fresh:

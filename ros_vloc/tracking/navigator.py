@@ -95,10 +95,10 @@ class Navigator:
         elif standing := pictures.standing_refusal(frame, reading):
             result = standing
         else:
-            result = self._looked_at(frame, reading)
-            pictures.note(frame, reading, result)
+            waited, result = self._age_of(frame), self._looked_at(frame, reading)
+            pictures.note(frame, reading, result, self._age_of(frame) - waited)
         with self.lock:
-            self.arbiter.pace.answered(self._clock() - frame.stamp if self._clock else 0)
+            self.arbiter.pace.answered(self._age_of(frame))
             belief = self.estimator.belief(frame.stamp, frame.odom_from_base)
             self._note_freezing(camera, result)
             self._latest = belief.map_from_base if belief else None
@@ -108,6 +108,10 @@ class Navigator:
         """Which sensors are in doubt now, and why."""
         with self.lock:
             return [*self._frozen.values(), *self.arbiter.suspects()]
+
+    def _age_of(self, frame: Frame) -> int:
+        with self.lock:
+            return self._clock() - frame.stamp if self._clock else 0
 
     def _note_freezing(self, camera: str, result: Result) -> None:
         if not (isinstance(result, Refusal) and result.reason is Reason.FROZEN):

@@ -18,6 +18,8 @@ class Pace:
         self._stamps: dict[str, int] = {}
         self._gaps: deque[int] = deque(maxlen=9)
         self._delays: deque[int] = deque([0], maxlen=9)
+        #: The stamp of the frame that is being looked at.
+        self._in_hand: int | None = None
 
     def runs_backward(self, camera: str, stamp: int) -> bool:
         return stamp < self._stamps.get(camera, stamp)
@@ -26,10 +28,15 @@ class Pace:
         """A frame is being looked at."""
         if stamp > self._stamps.get(camera, stamp):
             self._gaps.append(stamp - self._stamps[camera])
-        self._stamps[camera] = stamp
+        self._stamps[camera] = self._in_hand = stamp
 
     def answered(self, delay: int) -> None:
         self._delays.append(min(max(delay, 0), MOST_FRESH))
+        self._in_hand = None
+
+    def seen_until(self, now: int) -> int:
+        """The cameras' present. It stands at a frame until that is answered, or for as long as is fair."""
+        return now if self._in_hand is None else min(now, max(self._in_hand, now - MOST_FRESH))
 
     @property
     def patience(self) -> int:

@@ -14,8 +14,10 @@ from ros_vloc.tracking.odometry import Reading
 LIVE_SHARE = 0.5
 #: A view is the same while no part of a thumbnail changes by this many grey levels.
 THUMBNAIL, SAME_LEVELS = (32, 24), 12
-#: A view that has been refused for this long is looked at again only at this interval.
+#: A view that has been refused for this long is looked at again only at this interval,
 PERSISTENCE, RETRY = SECOND, 5 * SECOND
+#: or as seldom as keeps that to this share of the time, however slow the computer, up to this one.
+RETRY_SHARE, LONGEST_RETRY = 0.03, 120 * SECOND
 
 
 class Pictures:
@@ -30,7 +32,7 @@ class Pictures:
 
     def forget_refusal(self) -> None:
         self._refused: tuple[Refusal, np.ndarray, Reading | None] | None = None
-        self._first_refused = self._last_refused = 0
+        self._first_refused = self._last_refused = self._retry = 0
 
     def is_frozen(self, frame: Frame, reading: Reading | None) -> bool:
         """Whether a live stream has stopped dead, with no odometry to say that the robot did too.
@@ -50,13 +52,13 @@ class Pictures:
     def standing_refusal(self, frame: Frame, reading: Reading | None) -> Refusal | None:
         """The last refusal, if this frame would only get it again."""
         settled = self._last_refused - self._first_refused >= PERSISTENCE
-        due = frame.stamp - self._last_refused >= RETRY
+        due = frame.stamp - self._last_refused >= self._retry
         if self._refused and settled and not due and self._is_unchanged(frame, reading):
             return self._refused[0]
         return None
 
-    def note(self, frame: Frame, reading: Reading | None, result: Result) -> None:
-        """What came of looking at a frame."""
+    def note(self, frame: Frame, reading: Reading | None, result: Result, took: int) -> None:
+        """What came of looking at a frame, and how long that took."""
         self._tracked = isinstance(result, Fix)
         if isinstance(result, Fix):
             self.forget_refusal()
@@ -67,6 +69,7 @@ class Pictures:
         else:
             self._refused, self._first_refused = (result, _thumbnail(frame), reading), frame.stamp
         self._last_refused = frame.stamp
+        self._retry = min(max(round(took / RETRY_SHARE), RETRY), LONGEST_RETRY)
 
     def _is_unchanged(self, frame: Frame, reading: Reading | None) -> bool:
         assert self._refused
