@@ -13,7 +13,7 @@ from ros_vloc.mapping.cholesky import Cholesky
 from ros_vloc.mapping.editing import grafted
 from ros_vloc.mapping.extension import settled_keyframes
 from ros_vloc.mapping.matching import match_freely
-from ros_vloc.mapping.priors import Odometry
+from ros_vloc.mapping.priors import Odometry, Ties
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Scene
 from ros_vloc.mapping.triangulation import triangulate
@@ -52,6 +52,8 @@ def test_the_block_cholesky_solves_and_samples_as_the_dense_inverse_does(seed):
 def test_the_odometry_jacobian_is_that_of_its_errors():
     prior = Odometry(Scene(MadeUpKeyframes(BASES[:5], BASES[:5])), 4.0)
     poses, rng = prior.scene.given, np.random.default_rng(0)
+    whitening = np.eye(6) + 0.2 * rng.normal(size=(1, 6, 6))
+    prior.tie(Ties(np.array([[0, 4]]), poses.rows([0]), poses.rows([4]), whitening))
     jacobian, before, _ = prior._terms(poses)
     steps = 1e-6 * rng.normal(size=(len(prior.free), 6))
     prior.others = prior.others + steps[5:]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ from ros_vloc.features.method import KINDS
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, CHI2_95
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.mapping.keyframes import KeyframeMaker
+from ros_vloc.mapping.matching import match_freely
 from ros_vloc.mapping.picker import KeyframePicker, Verdict
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.sources.pose_lists import tum_line
@@ -19,7 +21,14 @@ from support.extraction import remembering
 from support.folders import write_tum
 from tools import scenes
 from tools.cases import HLOC, frames_of, localizer_of, map_frames, method_of
-from tools.drift import drifted, erring_steadily, error_after_alignment, keyframe_errors
+from tools.drift import (
+    drifted,
+    erring_steadily,
+    error_after_alignment,
+    error_by_scale,
+    keyframe_errors,
+    out_and_back,
+)
 from tools.render import Renderer
 
 SMALL = scenes.CAMERA.resized(400, 300)
@@ -158,34 +167,67 @@ def test_drift_and_a_jump_are_taken_out_by_loops(case_map, superpoint, tmp_path)
     assert mended < 1.5 * clean
 
 
-def test_odometry_that_errs_steadily_is_put_right_with_no_loop(tmp_path):
-    corridor = Renderer(scenes.box((-3, -1.2, 0), (23, 1.2, 2.6), seed=3, inside=True))
-    along, turns = np.arange(0, 20, 0.5), np.arange(0, np.pi, np.pi / 12)
-    bases = [scenes.on_floor(x, -0.3, 0) for x in along]
-    bases += [scenes.on_floor(20 + 0.3 * np.sin(a), -0.3 * np.cos(a), a) for a in turns]
-    bases += [scenes.on_floor(20 - x, 0.3, np.pi) for x in along]
-    frames = list(scenes.film(corridor, bases, 1, scenes.CAMERA.resized(320, 240)))
-    with MapBuilder(tmp_path / "map.db", settings=MappingSettings("sift", depth=False)) as builder:
-        for frame, base in zip(frames, erring_steadily(bases), strict=True):
-            builder.add(replace(frame, map_from_camera=base @ scenes.BASE_FROM_CAMERA))
-        summary = builder.finish()
-    map_, truth = Map(tmp_path / "map.db"), {f.stamp: f.map_from_camera for f in frames}
-    truths = [truth[keyframe.stamp] for keyframe in map_]
+class Drive:
+    """A map of what a robot saw from these poses, made with the odometry that it reported."""
 
-    def worst(poses):
-        return np.linalg.norm(keyframe_errors(poses, truths)[:, :3], axis=1).max()
+    def __init__(self, panels, bases, reported, method, path):
+        frames = list(scenes.film(Renderer(panels), bases, 1, scenes.CAMERA.resized(320, 240)))
+        settings = MappingSettings(method.kind.name, depth=False)
+        with MapBuilder(path, settings=settings, runtime=method) as builder:
+            for frame, base in zip(frames, reported, strict=True):
+                builder.add(replace(frame, map_from_camera=base @ scenes.BASE_FROM_CAMERA))
+            self.summary = builder.finish()
+        self.map, truth = Map(path), {frame.stamp: frame.map_from_camera for frame in frames}
+        self.truths = [truth[keyframe.stamp] for keyframe in self.map]
+        self.given, self.poses = [k.given_pose for k in self.map], self.map.structure().poses
 
-    assert worst([keyframe.given_pose for keyframe in map_]) > 1
-    assert worst(map_.structure().poses) < 0.25
-    assert "no loop ties the drive from 0 s to 91 s" in summary
-    ends, middle = (np.sqrt(keyframe_covariance(map_, index)[0, 0]) for index in (0, 20))
+    def worst(self, poses):
+        return np.linalg.norm(keyframe_errors(poses, self.truths)[:, :3], axis=1).max()
+
+    def gap(self, poses):
+        """How far apart the start is when the robot comes back to it."""
+        found, true = (each[0].inverse() @ each[-1] for each in (poses, self.truths))
+        return found.distance_to(true)[0]
+
+
+def bays(first, last):
+    bay = scenes.box((0, -1.2, 0), (1, 1.2, 2.6), seed=4, inside=True)[2:]
+    return [panel for x in range(first, last) for panel in scenes.shifted(bay, x, 0)]
+
+
+def test_odometry_that_errs_steadily_is_put_right_on_the_way_back(tmp_path):
+    corridor = scenes.box((-3, -1.2, 0), (23, 1.2, 2.6), seed=3, inside=True)
+    bases = out_and_back(20, 0.5, 0.3, turns=12)
+    drive = Drive(corridor, bases, erring_steadily(bases), method_of("sift"), tmp_path / "map.db")
+    assert drive.worst(drive.given) > 1 and drive.worst(drive.poses) < 0.25
+    assert drive.gap(drive.poses) < 0.05 and "no loop ties" not in drive.summary
+    # Nothing but the wheels gives the scale.
+    ends, middle = (np.sqrt(keyframe_covariance(drive.map, index)[0, 0]) for index in (0, 20))
     assert ends > 0.05 > middle
+
+
+def test_opposite_passes_are_tied_across_a_turn_that_no_picture_follows(tmp_path):
+    """The walls are seen from too unlike ranges, so it takes the floor, which is upside down."""
+    hall = scenes.box((-3, -2, 0), (14, 2, 3), seed=12, inside=True)
+    bases = out_and_back(14 - 0.8, 0.6, 0.7, turns=1)
+    drive = Drive(hall, bases, erring_steadily(bases), method_of("superpoint"), tmp_path / "map.db")
+    assert drive.gap(drive.given) > 1 and drive.gap(drive.poses) < 0.1
+    assert drive.worst(drive.poses) < 0.15 and "no loop ties" not in drive.summary
+
+
+def test_passes_along_bays_that_repeat_are_not_tied_but_named(tmp_path):
+    bases = out_and_back(10, 0.4, 0.3, turns=2)
+    reported = scenes.drifting(bases, 0.02)
+    drive = Drive(bays(-12, 22), bases, reported, method_of("sift"), tmp_path / "map.db")
+    assert not drive.map.quality.loops and "no loop ties the drive from 0 s" in drive.summary
+    errors = keyframe_errors(drive.poses, drive.truths)
+    spread = drive.map.arrays[KEYFRAME_COVARIANCES].astype(float)
+    assert np.mean(errors[:, None] @ np.linalg.solve(spread, errors[:, :, None]) < CHI2_95) > 0.8
 
 
 @pytest.mark.parametrize("step", [0.4, 0.5, 0.8])
 def test_bays_that_repeat_every_metre_map_with_their_walls_in_place(step, tmp_path):
-    bay = scenes.box((0, -1.2, 0), (1, 1.2, 2.6), seed=4, inside=True)[2:]
-    corridor = Renderer([panel for x in range(-1, 20) for panel in scenes.shifted(bay, x, 0)])
+    corridor = Renderer(bays(-1, 20))
     bases = [scenes.on_floor(step * index, 0, 0) for index in range(10)]
     frames = scenes.film(corridor, bases, camera=SMALL)
     map_ = Map(map_frames(frames, tmp_path / "map.db", "sift", depth=False))
@@ -211,11 +253,18 @@ def measure_drift(case, method):
     frames = frames_of(case, "map")
     maker = KeyframeMaker(method, MappingSettings(), case, needs_poses=True)
     made = {row: k for row, f in enumerate(frames) if isinstance(k := maker.make(f), Keyframe)}
-    rows = []
+    rows, matched = [], {}
+
+    def match_once(scene, *couple, **options):  # the poses play no part in it
+        if couple not in matched:
+            matched[couple] = match_freely(scene, *couple, **options)
+        return matched[couple]
+
     for seed in range(5):
         given = drifted(frames, seed)
         keyframes = [replace(k, given_pose=given[row].map_from_camera) for row, k in made.items()]
-        structure = reconstruct(keyframes, KINDS["superpoint"])
+        with patch("ros_vloc.mapping.reconstruction.match_freely", match_once):
+            structure = reconstruct(keyframes, KINDS["superpoint"])
         errors = keyframe_errors(structure.poses, [k.given_pose for k in made.values()])
         spread = structure.arrays[KEYFRAME_COVARIANCES].astype(float)
         held = errors[:, None] @ np.linalg.solve(spread, errors[:, :, None]) < CHI2_95
@@ -224,13 +273,20 @@ def measure_drift(case, method):
 
 
 UNKNOWN_SCALE = pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="14 noisy steps give the scale to only 0.4%"
+    strict=True, raises=AssertionError, reason="14 noisy steps give the scale to only 0.3%"
 )
 
 
 @pytest.mark.parametrize("case", ["lounge", pytest.param("castle", marks=UNKNOWN_SCALE)])
 def test_drift_and_a_jump_leave_at_most_twice_the_error_of_a_fix(case, errors_with_drift):
     assert errors_with_drift(case)[0] < 2 * HLOC[case][1]
+
+
+def test_the_castles_steps_give_too_rough_a_scale_for_that(data):
+    frames = frames_of("castle", "map")
+    truths = [frame.map_from_camera for frame in frames]
+    drives = ([frame.map_from_camera for frame in drifted(frames, seed)] for seed in range(100))
+    assert 100 * np.mean([error_by_scale(each, truths) for each in drives]) > 2 * HLOC["castle"][1]
 
 
 def test_drift_round_the_castle_is_mostly_taken_out(errors_with_drift):

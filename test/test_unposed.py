@@ -12,20 +12,27 @@ from test_world import EARTH_FROM_MAP, assert_georeferenced
 from test_world import write_photo as write_gps_photo
 
 from ros_vloc.errors import VlocError
-from ros_vloc.features.method import load_method
+from ros_vloc.features.method import KINDS, load_method
+from ros_vloc.features.types import Features
+from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.geometry.earth import geodetic
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
 from ros_vloc.mapping.keyframes import KeyframeMaker
+from ros_vloc.mapping.matching import Pair
+from ros_vloc.mapping.reconstruction import Solved, reconstruct
 from ros_vloc.mapping.scene import Scene
-from ros_vloc.mapping.unposed import gauge, placing
+from ros_vloc.mapping.unposed import folds, gauge, placing, seams
 from ros_vloc.mapping.unposed.joining import join
-from ros_vloc.mapping.unposed.links import Linker
+from ros_vloc.mapping.unposed.links import Link, Linker
+from ros_vloc.mapping.unposed.parts import posed
 from ros_vloc.mapping.unposed.solver import Lenses, solve
 from ros_vloc.progress import silent
 from ros_vloc.settings import MappingSettings
 from ros_vloc.sources.encoding import header, new, record, tf_message, write_bag
 from ros_vloc.store.reader import Map
+from ros_vloc.store.records import Keyframe
+from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES
 from support.folders import calibration_text, write_tum
 from support.footage import write_photo, write_video
 from tools import scenes
@@ -205,6 +212,88 @@ def test_a_fold_and_a_break_in_the_scale_are_caught(solved):
     assert sets(lambda pose: fold @ pose) == [[0, 1, 2, 3], [4, 5, 6, 7]]
     stretched = sets(lambda pose: Pose(pose.rotation, hinge + 1.5 * (pose.translation - hinge)))
     assert stretched and not any(min(each) < 3 < max(each) for each in stretched)
+
+
+def test_a_break_in_the_scale_is_sewn_only_where_the_pictures_carry_it(solved, walk, monkeypatch):
+    monkeypatch.setattr(seams, "EACH_SIDE", 3)
+    scene, links, part = solved
+    hinge = part.poses[4].translation
+    host, guest = part.only(range(5)), part.only(range(4, 8))
+    guest = guest.moved(Pose(translation=-0.15 * hinge), 1.15)
+    (whole,) = seams.sewn(scene, [host, guest], links, 0.7)
+    poses = [whole.poses[index] for index in range(8)]
+    assert similarity_errors(poses, [frame.map_from_camera for frame in walk])[0].max() < 0.015
+
+    # The two sides now match in their common keyframe alone, each in its own half of the keypoints.
+    def half(index, keyframe):
+        signs = np.full((len(keyframe.features), 1), 1 if index < 4 else -1)
+        if index == 4:
+            signs[1::2] = 1
+        looks = (signs * keyframe.features.descriptors).astype(np.float32)
+        return replace(keyframe, features=replace(keyframe.features, descriptors=looks))
+
+    apart = Scene([half(index, keyframe) for index, keyframe in enumerate(scene.keyframes)])
+    assert len(seams.sewn(apart, [host, guest], [], 0.7)) == 2
+
+
+def test_a_torn_picture_is_left_out(walk):
+    frames = [*walk]
+    frames[3] = replace(walk[3], image=np.roll(walk[3].image, 45, axis=0))
+    maker = KeyframeMaker(load_method("sift"), MappingSettings(), "walk", needs_poses=False)
+    keyframes = [maker.make(frame) for frame in frames]
+    part = placing.place(keyframes, load_method("sift"), Lenses.CALIBRATED, silent).part
+    assert sorted(part.poses) == [0, 1, 2, 4, 5, 6, 7]
+
+
+def made_up_links(points, true, taken):
+    """A scene of two keyframes `taken` to be so far apart, and their link as it truly is."""
+    rng, keyframes = np.random.default_rng(0), []
+    for seen_from, pose in ((Pose(), Pose()), (true, taken)):
+        pixels = CAMERA.pixels(dehomogenise(seen_from.apply_inverse(points)))
+        pixels += rng.normal(0, 0.3, pixels.shape)
+        features = Features(pixels, np.ones(len(points)), np.zeros((len(points), 1)), CAMERA.size)
+        keyframes.append(Keyframe("", "", 0, CAMERA, pose, features, np.zeros(len(points))))
+    matches = np.arange(2 * len(points)).reshape(2, -1).T
+    return Scene(keyframes), Link(Pair(0, 1, matches), 50, is_step=False, is_close=False)
+
+
+def test_a_link_holds_nothing_by_the_other_motion_that_a_wall_fits():
+    rng, true = np.random.default_rng(1), Pose.from_vectors((0, 0.05, 0), (0.5, 0, 0.8))
+    points = rng.uniform((-1.5, -1.2, 4), (1.5, 1.2, 4), (200, 3))
+    points[:50] *= 0.6  # things before the wall
+    homography = true.rotation.T @ (np.eye(3) - np.outer(true.translation, (0, 0, 1 / 4)))
+    motions = zip(*cv2.decomposeHomographyMat(homography, np.eye(3))[1:], strict=True)
+    ahead = [
+        Pose(turn, shift.ravel()).inverse() for turn, shift, normal in motions if normal[2] > 0
+    ]
+    other = max(ahead, key=lambda pose: pose.distance_to(true)[1])
+    assert folds.missed_by(*made_up_links(points, true, other)) < folds.FIT_PIXELS
+    assert not folds.holds(*made_up_links(points, true, other))
+    assert folds.holds(*made_up_links(points, true, true))
+    poster = points[50:] * (0.2, 0.2, 1)
+    assert not folds.holds(*made_up_links(poster, true, true))
+
+
+def test_a_solved_map_measures_its_lens_and_counts_a_guessed_one(solved):
+    scene, links, part = solved
+    pairs, keyframes = [link.pair for link in links], list(posed(scene.keyframes, part))
+
+    def sheared(keyframe, pixels):  # as by a rolling shutter, panning to and fro
+        moved = keyframe.features.pixels.copy()
+        moved[:, 0] += pixels * (moved[:, 1] / CAMERA.height - 0.5)
+        return replace(keyframe, features=replace(keyframe.features, pixels=moved))
+
+    shaken = [sheared(keyframe, 3 * (-1) ** row) for row, keyframe in enumerate(keyframes)]
+    clean, guessed, rolling = (
+        reconstruct(each, KINDS["sift"], solved=Solved(pairs, guessed_lens))
+        for each, guessed_lens in ((keyframes, False), (keyframes, True), (shaken, False))
+    )
+    assert (
+        clean.quality.degrees_sigma < 0.05
+        and rolling.quality.degrees_sigma > 2 * clean.quality.degrees_sigma
+    )
+    known, unknown = (np.trace(x.arrays[KEYFRAME_COVARIANCES].sum(0)) for x in (clean, guessed))
+    assert unknown > known
 
 
 def test_a_model_that_folds_again_and_again_is_refused(solved, monkeypatch):

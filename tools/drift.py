@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose, fit_rigid, log_rotation
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.relocalization.result import Fix
+from tools.scenes import on_floor
 
 DRIFT, JUMP = 0.02, 0.1
 
@@ -24,6 +26,21 @@ def drifted(frames: list[Frame], seed: int) -> list[Frame]:
         error[0] += JUMP * (index == len(frames) // 2)
         poses.append(poses[-1] @ motion @ Pose().moved(error))
     return [replace(frame, map_from_camera=pose) for frame, pose in zip(frames, poses, strict=True)]
+
+
+def error_by_scale(given: list[Pose], truths: list[Pose]) -> float:
+    """The median error left by a map of exact shape, at the scale that these steps best give.
+
+    Images say nothing of the scale, so on average no map of such odometry does better.
+    """
+    measured, true = (
+        np.array([(a.inverse() @ b).translation for a, b in pairwise(poses)])
+        for poses in (given, truths)
+    )
+    # Each step errs in proportion to its length, so all their ratios count alike.
+    scale = np.mean(np.sum(measured * true, axis=1) / np.sum(true**2, axis=1))
+    positions = np.array([pose.translation for pose in truths])
+    return float(abs(scale - 1) * np.median(np.linalg.norm(positions - positions.mean(0), axis=1)))
 
 
 def error_after_alignment(localizer: Localizer, queries: list[Frame]) -> float:
@@ -49,6 +66,16 @@ def erring_steadily(bases: list[Pose]) -> list[Pose]:
         turn = 1.02 * log_rotation(motion.rotation) + veer
         odometry.append(odometry[-1] @ Pose.from_vectors(turn, 1.01 * motion.translation))
     return odometry
+
+
+def out_and_back(length: float, step: float, aside: float, turns: int) -> list[Pose]:
+    """Along x and back, `aside` to the right each way, turning round in so many steps."""
+    along, angles = np.arange(0, length, step), np.arange(turns) * np.pi / turns
+    return [
+        *(on_floor(x, -aside, 0) for x in along),
+        *(on_floor(length + aside * np.sin(a), -aside * np.cos(a), a) for a in angles),
+        *(on_floor(length - x, aside, np.pi) for x in along),
+    ]
 
 
 def keyframe_errors(poses: list[Pose], truths: list[Pose], aligned: bool = True) -> np.ndarray:

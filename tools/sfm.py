@@ -20,12 +20,13 @@ from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.mapping.extension import temporary_map
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.matching import Pair
-from ros_vloc.mapping.reconstruction import FINE_PIXELS, reconstruct
+from ros_vloc.mapping.reconstruction import FINE_PIXELS, Solved, reconstruct
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.triangulation import triangulate
 from ros_vloc.mapping.unposed import solver as colmap
-from ros_vloc.mapping.unposed.placing import place, posed
-from ros_vloc.mapping.unposed.solver import Lenses, Part, Solver
+from ros_vloc.mapping.unposed.parts import Part, posed
+from ros_vloc.mapping.unposed.placing import place
+from ros_vloc.mapping.unposed.solver import Lenses, Solver
 from ros_vloc.progress import silent
 from ros_vloc.research.attention_sfm.projections import Model, Projections
 from ros_vloc.research.attention_sfm.solver import solve
@@ -64,9 +65,11 @@ def aligned(part: Part, truth: Sequence[Pose]) -> tuple[Part, float]:
     return part.moved(fit_rigid(true, list(part.poses.values())), 1), float(np.median(errors))
 
 
-def recall(case: str, method: Method, keyframes: list[Keyframe], part: Part) -> str:
+def recall(
+    case: str, method: Method, keyframes: list[Keyframe], part: Part, pairs: list[Pair]
+) -> str:
     kept, header = posed(keyframes, part), Header(FEATURES, method.kind.weights_hash, "map")
-    structure = reconstruct(kept, method.kind, solved=True)
+    structure = reconstruct(kept, method.kind, solved=Solved(pairs))
     with temporary_map(header, kept.__getitem__, structure) as map_:
         queries = "query-day" if case == "campus" else "query"
         frames = frames_of(case, queries)
@@ -84,14 +87,14 @@ def measure(case: str, table: Table, with_queries: bool) -> None:
     scene, pairs = Scene(keyframes), []
 
     def noting(scene: Scene, given: Sequence[Pair], lenses: Lenses) -> list[Part]:
-        pairs.extend(given)  # so that each solver is timed on what `vloc build` gives this one
+        pairs[:] = given  # so that each solver is timed on what `vloc build` gives this one
         return solve(scene, given, lenses)
 
     def mapped(solver: Solver | None) -> list[str]:
         try:
-            part = place(keyframes, method, Lenses.CALIBRATED, silent, solver=solver).part
-            part, error = aligned(part, truth)
-            found = recall(case, method, keyframes, part) if with_queries else ""
+            placed = place(keyframes, method, Lenses.CALIBRATED, silent, solver=solver)
+            part, error = aligned(placed.part, truth)
+            found = recall(case, method, keyframes, part, placed.pairs) if with_queries else ""
         except VlocError:
             return ["refused", "", ""]
         return [str(len(part)), f"{100 * error:.1f}", found]

@@ -67,6 +67,8 @@ def colmaps(source: Path, frames: list[Frame], folder: Path, _: str) -> dict[int
     models = colmap.global_mapping(
         database, source, folder, options={"mapper": {"bundle_adjustment": held}}
     )
+    if not models:
+        return {}
     largest = max(models.values(), key=lambda each: each.num_reg_images())
     images = map(largest.image, largest.reg_image_ids())
     matrices = {stamps[image.name]: image.cam_from_world().matrix() for image in images}
@@ -87,7 +89,8 @@ def main() -> int:
                 started = time.perf_counter(), time.process_time()
                 poses = run(DATA / case / "map", frames, Path(folder), options.solver)
                 seconds, cpu = np.subtract((time.perf_counter(), time.process_time()), started)
-            errors = similarity_errors(list(poses.values()), [truth[at] for at in poses])[0]
+            found = list(poses.values()), [truth[at] for at in poses]
+            errors = similarity_errors(*found)[0] if poses else np.array([np.inf])
             figures.append((len(poses), float(np.median(errors)), seconds))
             print(
                 f"{case}, {run.__name__}: {len(poses)} of {len(frames)} frames, "

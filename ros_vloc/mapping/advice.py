@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.mapping.loops import MIN_INLIERS
+from ros_vloc.mapping.pairs import Couple
 from ros_vloc.mapping.scene import Scene
 from ros_vloc.store.covisibility import covisibility
 
@@ -16,13 +19,19 @@ MAX_NAMED = 3
 
 
 def untied_stretches(
-    scene: Scene, landmark_ids: list[np.ndarray], covariances: np.ndarray, distance: float
+    scene: Scene,
+    landmark_ids: list[np.ndarray],
+    couples: Sequence[Couple],
+    covariances: np.ndarray,
+    distance: float,
 ) -> tuple[str, ...]:
+    """`couples` are keyframes that are tied, though they share no landmark."""
     shortest, positions = SHORTEST_WAY * distance, scene.given.positions
     tied = np.ones(len(scene), bool)  # each keyframe, to the next
     tied[scene.steps[:, 0]] = False
     shared = covisibility(landmark_ids, 1 + max(ids.max(initial=0) for ids in landmark_ids))
-    for first, last in zip(*sparse.triu(shared >= MIN_INLIERS).nonzero(), strict=True):
+    sharing = zip(*sparse.triu(shared >= MIN_INLIERS).nonzero(), strict=True)
+    for first, last in (*sharing, *couples):
         apart = np.linalg.norm(positions[last] - positions[first])
         if scene.travelled_between(first, last) > apart + shortest:
             tied[first:last] = True
@@ -37,7 +46,7 @@ def untied_stretches(
         return ()
     more = sum(way > shortest for way, _, _ in ways[MAX_NAMED:])
     return (
-        f"The poses drift, and no loop ties the drive {', or '.join(named)}"
+        f"The poses seem to drift, and no loop ties the drive {', or '.join(named)}"
         + (f", or {more} shorter stretches." if more else "."),
         "To tie a stretch, drive on from its end to a place passed before it, "
         "and pass that again facing the same way.",

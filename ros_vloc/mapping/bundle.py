@@ -168,8 +168,9 @@ def eliminate_points(
     longest = _longest(bounds)
     terms, system = np.empty((longest, 3, 16)), np.empty((3, 4))
     # The rows that this landmark touches, and how each is coupled to its point.
-    rows, couplings = np.empty(2 * longest, np.int64), np.empty((2 * longest, 3, 6))
-    own, solved = np.zeros((len(lenses), 12, 12)), np.empty((3, 6))
+    rows, couplings = np.empty(2 * longest, np.int64), np.empty((2 * longest, 18))
+    own, solved = np.zeros((len(lenses), 12, 12)), np.empty(18)
+    flat, product = blocks.reshape(-1, 36), np.empty((12, 16))
     for landmark in range(len(points)):
         _linearise(bundle, points, landmark, terms, system)
         # Undamped, since damping would hold the points, and so the map's scale, where they are.
@@ -183,35 +184,61 @@ def eliminate_points(
             while lens < touched and rows[lens] != lenses[owner]:
                 lens += 1
             rows[lens], touched = lenses[owner], max(touched, lens + 1)
-            for error in range(3):
-                for i in range(12):
-                    term, slot = terms[n, error, i], n if i < 6 else lens
-                    gradient[rows[slot], i % 6] += term * terms[n, error, _ERROR]
-                    for j in range(12):
-                        own[owner, i, j] += term * terms[n, error, j]
-                    for axis in range(3):
-                        couplings[slot, axis, i % 6] += term * terms[n, error, _POINT + axis]
+            for i in range(12):
+                a, b, c = terms[n, 0, i], terms[n, 1, i], terms[n, 2, i]
+                for j in range(16):
+                    product[i, j] = a * terms[n, 0, j] + b * terms[n, 1, j] + c * terms[n, 2, j]
+                for j in range(12):
+                    own[owner, i, j] += product[i, j]
+            for i in range(6):
+                gradient[owner, i] += product[_POSE + i, _ERROR]
+                gradient[rows[lens], i] += product[_LENS + i, _ERROR]
+                for axis in range(3):
+                    couplings[n, 6 * axis + i] = product[_POSE + i, _POINT + axis]
+                    couplings[lens, 6 * axis + i] += product[_LENS + i, _POINT + axis]
         for first in range(touched):
             row = rows[first]
             for axis in range(3):
+                a, b, c = system[axis, 0], system[axis, 1], system[axis, 2]
                 for i in range(6):
-                    solved[axis, i] = 0
-                    for other in range(3):
-                        solved[axis, i] += system[axis, other] * couplings[first, other, i]
-                    gradient[row, i] -= solved[axis, i] * system[axis, 3]
+                    value = (
+                        a * couplings[first, i]
+                        + b * couplings[first, 6 + i]
+                        + c * couplings[first, 12 + i]
+                    )
+                    solved[6 * axis + i] = value
+                    gradient[row, i] -= value * system[axis, 3]
             for second in range(touched):
                 if rows[second] >= row:
                     at = _find(starts, columns, row, rows[second])
-                    for axis in range(3):
-                        for i in range(6):
-                            for j in range(6):
-                                blocks[at, i, j] -= solved[axis, i] * couplings[second, axis, j]
+                    x, y, z = (
+                        _six(couplings, second, 0),
+                        _six(couplings, second, 6),
+                        _six(couplings, second, 12),
+                    )
+                    for i in range(6):
+                        a, b, c = solved[i], solved[6 + i], solved[12 + i]
+                        for j in range(6):
+                            flat[at, 6 * i + j] -= a * x[j] + b * y[j] + c * z[j]
     for owner in range(len(lenses)):
         for i in range(12 if own[owner, 0, 0] + own[owner, 1, 1] > 0 else 0):
             for j in range(i // 6 * 6, 12):
                 row, column = owner if i < 6 else lenses[owner], owner if j < 6 else lenses[owner]
                 blocks[_find(starts, columns, row, column), i % 6, j % 6] += own[owner, i, j]
     return blocks, gradient
+
+
+@compiled
+def _six(rows: np.ndarray, row: int, at: int) -> tuple[float, ...]:
+    """Read into registers. From an array, they would be read again after each write to another."""
+    return (
+        rows[row, at],
+        rows[row, at + 1],
+        rows[row, at + 2],
+        rows[row, at + 3],
+        rows[row, at + 4],
+        rows[row, at + 5],
+    )
 
 
 @compiled

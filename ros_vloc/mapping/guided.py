@@ -18,26 +18,25 @@ def best_along_lines(
     Also returns the similarities of each line's best and second-best points.
     """
     partners, scores = np.full(len(lines), -1), np.zeros((len(lines), 2), np.float32)
-    chosen, distances = np.zeros(len(others), np.float32), np.empty(len(others), np.float32)
+    chosen, near = np.zeros(len(others), np.float32), np.zeros(-(-len(others) // 8) * 8, np.uint8)
+    eights = near.view(np.uint64)  # few points are near a line, so most are passed eight at a time
+    xs, ys, ws = points[0], points[1], points[2]
     for row in range(len(lines)):
         a, b, c = lines[row, 0, 0], lines[row, 0, 1], lines[row, 0, 2]
         d, e, f = lines[row, 1, 0], lines[row, 1, 1], lines[row, 1, 2]
-        for column in range(len(others)):
-            distances[column] = abs(
-                a * points[0, column] + b * points[1, column] + c * points[2, column]
-            )
-        for column in range(len(others)):
-            if (
-                distances[column] < 1
-                and d * points[0, column] + e * points[1, column] + f * points[2, column] > 0
-            ):
-                score = np.float32(0)
-                for index in range(others.shape[1]):
-                    score += descriptors[row, index] * others[column, index]
-                chosen[column] = max(chosen[column], score)
-                scores[row, 1] = max(scores[row, 1], min(scores[row, 0], score))
-                if score > scores[row, 0]:
-                    scores[row, 0], partners[row] = score, column
+        for column in range(len(xs)):
+            x, y, w = xs[column], ys[column], ws[column]
+            near[column] = (abs(a * x + b * y + c * w) < 1) & (d * x + e * y + f * w > 0)
+        for eight in range(len(eights)):
+            for column in range(8 * eight, 8 * eight + 8 * (eights[eight] != 0)):
+                if near[column]:
+                    score = np.float32(0)
+                    for index in range(others.shape[1]):
+                        score += descriptors[row, index] * others[column, index]
+                    chosen[column] = max(chosen[column], score)
+                    scores[row, 1] = max(scores[row, 1], min(scores[row, 0], score))
+                    if score > scores[row, 0]:
+                        scores[row, 0], partners[row] = score, column
     for row in range(len(lines)):
         if partners[row] >= 0 and scores[row, 0] < chosen[partners[row]]:
             partners[row] = -1

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from ros_vloc.geometry.pnp import Correspondences, Reprojection, ransac_pose
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping.adjustment import Evidence, step
 from ros_vloc.mapping.matching import Pair
-from ros_vloc.mapping.priors import Odometry, relative_errors
-from ros_vloc.mapping.scene import Poses, Scene, block_rows
+from ros_vloc.mapping.priors import Odometry, Ties
+from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
 
 MIN_INLIERS = 20
@@ -51,12 +52,7 @@ def measure_links(
         )
         own, other = landmark_of[pair.matches[:, 0]], pair.matches[:, 1]
         own, other = own[own >= 0], other[own >= 0]
-        seen = Correspondences(
-            scene.rays[other].astype(float),
-            scene.pixel_sizes[other].astype(float),
-            tracks.points[own],
-            covariances[own].astype(float),
-        )
+        seen = scene.seeing(other, tracks.points[own], covariances[own])
         if len(seen) >= MIN_INLIERS and (pose := ransac_pose(seen, 6, 100)):
             links += _link(scene, pair, seen, pose, distance)
     return links
@@ -101,37 +97,48 @@ def _link(
         return []
     # The landmarks rest on the very poses that are in doubt, and share their errors.
     depth = float(np.median(pose.apply_inverse(seen.points)[:, 2]))
-    baseline = np.linalg.norm(pose.translation - scene.given.positions[pair.first])
-    floor = np.diag([0.004 * depth + 0.02 * baseline] * 3 + [0.005] * 3) ** 2
-    covariance = 4 * reprojection.covariances(pose, np.zeros(len(seen)))[0] + floor
-    given = scene.given[pair.second]
-    gap = given.step_to(pose)
-    agrees = bool(gap @ np.linalg.solve(covariance, gap) < AGREEING_SIGMAS**2)
-    way = scene.travelled_between(pair.first, pair.second) / distance
-    limit = (POSSIBLE + POSSIBLE_PER_LENGTH * way) * (distance, 1)
-    return [
-        Link(
-            pair, pose, covariance, agrees or bool(np.all(given.distance_to(pose) < limit)), agrees
-        )
-    ]
+    baseline = scene.given[pair.first].distance_to(pose)[0]
+    covariance = 4 * reprojection.covariances(pose, np.zeros(len(seen)))[0] + slack(depth, baseline)
+    agrees = agrees_with_given(scene, pair.second, pose, covariance)
+    limits = possible_drift(scene.travelled_between(pair.first, pair.second), distance)
+    possible = agrees or bool(np.all(scene.given[pair.second].distance_to(pose) < limits))
+    return [Link(pair, pose, covariance, possible, agrees)]
+
+
+def slack(depth: float, baseline: float) -> np.ndarray:
+    """A link's covariance, however many landmarks it has."""
+    return np.diag([0.004 * depth + 0.02 * baseline] * 3 + [0.005] * 3) ** 2
+
+
+def agrees_with_given(scene: Scene, index: int, pose: Pose, covariance: np.ndarray) -> bool:
+    gap = scene.given[index].step_to(pose)
+    return bool(gap @ np.linalg.solve(covariance, gap) < AGREEING_SIGMAS**2)
+
+
+def possible_drift(way: float | np.ndarray, distance: float) -> np.ndarray:
+    """A length and degrees."""
+    return np.asarray((POSSIBLE + POSSIBLE_PER_LENGTH * way / distance) * (distance, 1))
+
+
+def as_ties(scene: Scene, links: Sequence[Link]) -> Ties:
+    couples = np.array([(link.pair.first, link.pair.second) for link in links])
+    return Ties(
+        couples,
+        scene.given.rows(couples[:, 0]),
+        Poses.of([link.pose for link in links]),
+        np.linalg.inv(np.linalg.cholesky([link.covariance for link in links])),
+    )
 
 
 def close_loops(scene: Scene, links: Sequence[Link], prior: Odometry) -> Poses:
     """The poses that best fit the links and the robot's steps: a start for the full adjustment."""
-    couples = np.array([(link.pair.first, link.pair.second) for link in links])
-    measured = scene.given.rows(couples[:, 0]), Poses.of([link.pose for link in links])
-    whitening = np.linalg.inv(np.linalg.cholesky([link.covariance for link in links]))
-    poses = scene.given
+    ties, poses = as_ties(scene, links), scene.given
     # The loss starts wide, to let the loops pull at all, and narrows to shed the false ones.
     for width in np.geomspace(100, 3, 12):
-        jacobian, errors = relative_errors(*measured, poses, couples)
-        errors = np.einsum("nij,nj->ni", whitening, errors)
-        weights = 1 / np.sqrt(1 + np.sum(errors**2, axis=1) / width**2)
-        jacobian = (
-            block_rows(whitening * weights[:, None, None], np.arange(len(links)), len(links))
-            @ jacobian
-        )
-        gradient = jacobian.T @ (errors * weights[:, None]).ravel()
+        jacobian, errors = ties.errors(poses)
+        weights = np.repeat(1 / np.sqrt(1 + np.sum(errors**2, axis=1) / width**2), 6)
+        jacobian = sparse.diags(weights) @ jacobian
+        gradient = jacobian.T @ (errors.ravel() * weights)
         evidence = Evidence((jacobian.T @ jacobian).tobsr((6, 6)), gradient)
         poses = step(poses, evidence, prior, learn=False)
     return poses

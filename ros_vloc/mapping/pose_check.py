@@ -51,13 +51,19 @@ _MISTAKES: dict[str, Callable[[Pose], Pose]] = {
 }
 
 
+def misses(first_from_second: Pose, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """In radians: how far each pair of rays is from any point before both cameras."""
+    apart = parallax(first_from_second.rotation, first, second)
+    before = depths(first_from_second, first, second).min(axis=1) > 0
+    return np.where(
+        before, epipolar_errors(essential_matrix(first_from_second), first, second), apart
+    )
+
+
 def disagreement(scene: Scene, pair: Pair, first_from_second: Pose) -> float:
-    """In degrees: how far the pair's typical match is from any point before both cameras."""
-    rays = tuple(side[:: max(1, len(side) // 50)] for side in pair.rays(scene))
-    apart = parallax(first_from_second.rotation, *rays)
-    before = depths(first_from_second, *rays).min(axis=1) > 0
-    errors = np.where(before, epipolar_errors(essential_matrix(first_from_second), *rays), apart)
-    return float(np.degrees(np.median(errors)))
+    """In degrees: how far the pair's typical match misses."""
+    rays = (side[:: max(1, len(side) // 50)] for side in pair.rays(scene))
+    return float(np.degrees(np.median(misses(first_from_second, *rays))))
 
 
 def at_odds(scene: Scene, pairs: Sequence[Pair], degrees: float = MAX_DEGREES / 2) -> list[Pair]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -29,6 +30,10 @@ SHORTEST_STEP, TURN_BY_LENGTH = 0.015, 1.0
 STEADY = np.array([0.01, 0.02, 0.02, 1, 1, 1])
 #: A calibration's errors, in the order of `Scene.through`.
 LENS = np.array([0.01, 0.002, 0.005, 0.005, 0.02, 0.015])
+#: Those of a lens that was estimated, with its centre taken to be the picture's.
+GUESSED_LENS = np.array([0.05, 0.002, 0.02, 0.02, 0.05, 0.015])
+#: A pose's own error, where only the images are to speak.
+LOOSE = np.array([0.5, 0.5, 0.5, 0.5])
 #: How a camera may be turned, in its own frame, from what its poses say.
 MOUNT = np.array([1, 1, 1, 0.01, 0.01, 0.01])
 #: Each drifting recording is held where it began, unless the images disagree.
@@ -53,6 +58,23 @@ def relative_errors(
         of_second, couples[:, 1], len(poses)
     )
     return sparse.csr_matrix(jacobian), errors
+
+
+@dataclass(frozen=True)
+class Ties:
+    """How the second keyframe of each of these couples was measured to lie from its first."""
+
+    couples: np.ndarray
+    first: Poses
+    second: Poses
+    #: (N, 6, 6): from a step of the second to sigmas.
+    whitening: np.ndarray
+
+    def errors(self, poses: Poses) -> tuple[sparse.csr_matrix, np.ndarray]:
+        """As `relative_errors`, in sigmas."""
+        jacobian, errors = relative_errors(self.first, self.second, poses, self.couples)
+        whitening = block_rows(self.whitening, np.arange(len(errors)), len(errors))
+        return whitening @ jacobian, (whitening @ errors.ravel()).reshape(-1, 6)
 
 
 class Prior(ABC):
@@ -143,6 +165,26 @@ class FirstGuess(Places):
         """That the images agree with them says nothing of how good they are."""
 
 
+class Unheld(Prior):
+    """Poses that the images alone decide. Any `lens` sigmas free the calibrations too."""
+
+    def __init__(self, scene: Scene, distance: float, lens: np.ndarray | None = None) -> None:
+        super().__init__(scene, distance, LOOSE[None])
+        self.others = np.zeros((scene.lens_count, 6))
+        self.free = np.r_[np.ones(len(scene), bool), np.full(scene.lens_count, lens is not None)]
+        self._sigmas = np.r_[
+            np.tile(LOOSE[KINDS] * self._units, (len(scene), 1)),
+            np.tile(LENS if lens is None else lens, (scene.lens_count, 1)),
+        ]
+
+    def _terms(self, poses: Poses) -> tuple[sparse.spmatrix, np.ndarray, np.ndarray]:
+        errors = np.r_[self.scene.given.steps_to(poses), self.others]
+        return sparse.eye(errors.size), errors, self._sigmas
+
+    def learn(self, *_: object) -> None:
+        """It only keeps the system solvable."""
+
+
 class Odometry(Prior):
     """The given poses hold from step to step only: they jitter, wander, and err steadily.
 
@@ -171,6 +213,18 @@ class Odometry(Prior):
             lenses + np.flatnonzero(~scene.anchored),
             len(self.others) + np.arange(len(self._steps)),
         ]
+        self._ties: Ties | None = None
+
+    def tie(self, ties: Ties) -> None:
+        """Hold these too. They were measured in the map as it is now, so they grow with it."""
+        self._ties, self._tied_at = ties, self.others[-len(self._firsts) :, 0].copy()
+
+    def tied(self, poses: Poses) -> list[tuple[int, int]]:
+        """The couples of the ties that these poses keep."""
+        if not self._ties:
+            return []
+        squares = np.mean(self._tie_terms(self._ties, poses)[1] ** 2, axis=1)
+        return [(a, b) for a, b in self._ties.couples[squares < ROBUST_SIGMAS**2].tolist()]
 
     @property
     def jitter(self) -> np.ndarray:
@@ -230,4 +284,19 @@ class Odometry(Prior):
             self.sigmas[1, KINDS] * self._step_sizes,
             self._frames,
         ]
-        return jacobian, errors, sigmas
+        if not self._ties:
+            return jacobian, errors, sigmas
+        of_ties, tie_errors = self._tie_terms(self._ties, poses)
+        sigmas = np.r_[sigmas, np.ones_like(tie_errors)]
+        return sparse.vstack([jacobian, of_ties]), np.r_[errors, tie_errors], sigmas
+
+    def _tie_terms(self, ties: Ties, poses: Poses) -> tuple[sparse.spmatrix, np.ndarray]:
+        jacobian, errors = ties.errors(poses)
+        recordings = self.scene.recordings[ties.couples[:, 0]]
+        rows = len(self.others) - len(self._firsts) + recordings
+        turns = poses.rotations[ties.couples[:, 0]] @ ties.first.rotations.transpose(0, 2, 1)
+        levers = turns @ (ties.second.positions - ties.first.positions)[:, :, None]
+        by_steady = np.zeros((len(errors), 6, 6))
+        by_steady[:, :, :1] = ties.whitening[:, :, :3] @ levers
+        errors += by_steady[:, :, 0] * (self.others[rows, 0] - self._tied_at[recordings])[:, None]
+        return sparse.hstack([jacobian, block_rows(by_steady, rows, len(self.others))]), errors

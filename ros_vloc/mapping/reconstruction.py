@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from ros_vloc.mapping.adjustment import Adjusted, adjust, through_lenses
 from ros_vloc.mapping.advice import untied_stretches
 from ros_vloc.mapping.loops import (
     Link,
+    as_ties,
     close_loops,
     count_loops,
     lookalikes,
@@ -24,13 +25,15 @@ from ros_vloc.mapping.loops import (
     trusted,
 )
 from ros_vloc.mapping.matching import Pair, match_freely, match_guided
+from ros_vloc.mapping.opposite import opposite_links
 from ros_vloc.mapping.pose_check import at_odds, check_depths, check_landmarks, check_poses
 from ros_vloc.mapping.priors import KINDS, FirstGuess, Odometry, Places, Prior
 from ros_vloc.mapping.repeats import keypoint_depths, true_to_depths, without_repeats
 from ros_vloc.mapping.scene import Keyframes, Scene
+from ros_vloc.mapping.self_check import halves_disagree
 from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
-from ros_vloc.mapping.uncertainty import Drift, covariances, fitted_to, floats
+from ros_vloc.mapping.uncertainty import Drift, covariances, fitted_to, floats, of_solved
 from ros_vloc.parallel import in_parallel
 from ros_vloc.progress import Progress, silent
 from ros_vloc.retrieval.index import SignatureIndex, index_images
@@ -43,19 +46,26 @@ ROUGH_PIXELS, FINE_PIXELS = 12.0, 3.0
 DRIFT_PIXELS = (24.0, 10.0)
 #: Drift is looked into, and then believed, at these multiples of its own uncertainty. Once loops
 #: have shown it, the first is enough.
-SUSPECTED, BELIEVED = 1.2, 3.0
+SUSPECTED, BELIEVED = 1.2, 2.0
 ITERATIONS = 5
 #: So many keypoints are usually enough to check the poses and to find loops.
 STRONGEST = 400
 
 
-def reconstruct(
-    keyframes: Keyframes, kind: Kind, progress: Progress = silent, solved: bool = False
-) -> Structure:
-    """Anchored keyframes stay where they are, and count as exact.
+@dataclass(frozen=True)
+class Solved:
+    """Says that the poses came from these same images, and so are no evidence."""
 
-    `solved` says that the poses came from these same images, and so are no evidence.
-    """
+    #: The matches that they rest on.
+    pairs: list[Pair]
+    #: Whether the lenses did too.
+    guessed_lens: bool = False
+
+
+def reconstruct(
+    keyframes: Keyframes, kind: Kind, progress: Progress = silent, solved: Solved | None = None
+) -> Structure:
+    """Anchored keyframes stay where they are, and count as exact."""
     if not len(keyframes):
         raise VlocError("there are no keyframes to make a map of")
     with threadpool_limits(1, user_api="blas"):  # the cores go to whole pairs instead
@@ -67,7 +77,7 @@ class _Work:
     scene: Scene
     kind: Kind
     progress: Progress
-    solved: bool
+    solved: Solved | None
 
     def match_freely(self, couples: Iterable[choose.Couple], task: str) -> list[Pair]:
         match = partial(match_freely, self.scene, strongest=STRONGEST)
@@ -105,10 +115,13 @@ class _Work:
 
 def _reconstruct(work: _Work) -> Structure:
     scene, consecutive = work.scene, choose.consecutive(work.scene)
-    pairs = work.match_freely(consecutive, "checking the poses")
-    pairs = without_repeats(scene, pairs, work.kind.least_similarity)
-    check_poses(scene, pairs)
-    check_depths(scene, pairs)
+    if work.solved:
+        pairs = [pair for pair in work.solved.pairs if choose.couple(pair) in consecutive]
+    else:
+        pairs = work.match_freely(consecutive, "checking the poses")
+        pairs = without_repeats(scene, pairs, work.kind.least_similarity)
+        check_poses(scene, pairs)
+        check_depths(scene, pairs)
     tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)
     distance = _distance_to_scene(scene, tracks)
 
@@ -120,31 +133,47 @@ def _reconstruct(work: _Work) -> Structure:
     links = trusted(measured)
     del tracks, index  # a large map needs the room
 
-    state, prior, spread = _settle_poses(work, pairs, links, distance)
+    settled = _settle_poses(work, pairs, links, distance)
+    state, spread = settled.state, settled.covariances
     tracks = from_depth(scene, state.poses, prune(scene, state.poses, state.tracks, FINE_PIXELS))
     check_landmarks(scene, tracks, bool(pairs))
     arrays[LOOKALIKES] = lookalikes(scene, state.poses, measured)
     arrays[KEYFRAME_COVARIANCES] = spread.astype(np.float32)
     landmark_ids = np.split(tracks.landmark_of(scene), scene.starts[1:-1])
+    quality = _quality(state, settled.prior, settled.loops)
+    if work.solved:
+        radians = min(halves_disagree(scene, state.poses, tracks), _settled_to(state, scene))
+        degrees = float(np.degrees(radians))
+        quality = replace(quality, position_sigma=radians * distance, degrees_sigma=degrees)
+    drifts = settled.drifts and not scene.anchored.any()
     return Structure(
         [state.poses[index] for index in range(len(scene))],
         tracks.points,
         tracks.covariances(scene, state.poses, state.pixel_sigma),
         landmark_ids,
-        _quality(state, prior, count_loops(links) if isinstance(prior, Odometry) else 0),
+        quality,
         signatures,
         arrays,
-        advice=untied_stretches(scene, landmark_ids, spread, distance) if floats(prior) else (),
+        untied_stretches(scene, landmark_ids, settled.tied, spread, distance) if drifts else (),
     )
 
 
-def _settle_poses(
-    work: _Work, pairs: list[Pair], links: list[Link], distance: float
-) -> tuple[Adjusted, Prior, np.ndarray]:
-    """The adjusted map, what its given poses proved to be, and its keyframes' covariances.
+@dataclass(frozen=True)
+class _Settled:
+    state: Adjusted
+    #: What the given poses proved to be.
+    prior: Prior
+    #: The keyframes'.
+    covariances: np.ndarray
+    #: Whether the poses show drift, even if too faintly to be corrected.
+    drifts: bool = False
+    loops: int = 0
+    #: Couples of keyframes in opposite passes.
+    tied: Sequence[choose.Couple] = ()
 
-    All poses are first taken for odometry. Those that show no drift are then held as places.
-    """
+
+def _settle_poses(work: _Work, pairs: list[Pair], links: list[Link], distance: float) -> _Settled:
+    """All poses are first taken for odometry. Those that show no drift are then held as places."""
     scene, loops = work.scene, count_loops(links)
     pairs = pairs + [link.pair for link in links if loops or link.agrees]
     couples = choose.consecutive(scene) | {*map(choose.couple, pairs)}
@@ -154,7 +183,8 @@ def _settle_poses(
         state = Adjusted(scene.given, triangulate(scene, scene.given, pairs, FINE_PIXELS), 1.0)
         for _ in range(2):
             state = work.adjust(work.match_again(state, guess, couples, FINE_PIXELS), guess)
-        return state, guess, covariances(state, guess)
+        spread = of_solved(state, scene, distance, work.solved.guessed_lens)
+        return _Settled(state, guess, spread + _bend(state, guess))
 
     poses = close_loops(scene, links, odometry) if loops else scene.given
     state = Adjusted(poses, triangulate(scene, poses, pairs, ROUGH_PIXELS), ROUGH_PIXELS / 6)
@@ -165,13 +195,21 @@ def _settle_poses(
             state = work.adjust(work.match_again(state, odometry, couples, pixels), odometry)
         drift = Drift.of(state, odometry)
 
+    opposite = opposite_links(
+        through_lenses(odometry), state.poses, state.tracks, distance, work.kind
+    )
+    loops += count_loops(opposite)
+    if opposite and (loops or drift.sigmas > BELIEVED):
+        odometry.tie(as_ties(scene, opposite))
+        state = work.adjust(work.adjust(state, odometry), odometry)
+        drift = Drift.of(state, odometry)
+
     if drift.sigmas > (SUSPECTED if loops else BELIEVED):
         state = work.adjust(work.match_again(state, odometry, couples, FINE_PIXELS), odometry)
+        tied = odometry.tied(state.poses)
         state, spread = _in_given_frame(state, odometry)
-        # With no good poses to hold it, the map bends by the errors that its keypoints share.
-        bend = np.diag(np.repeat([distance, 1], 3) * _settled_to(state, scene)) ** 2
-        spread[~scene.anchored] += bend
-        return state, odometry, spread
+        spread[~scene.anchored] += _bend(state, odometry)
+        return _Settled(state, odometry, spread, True, loops, tied)
 
     places = Places(odometry)
     # Begun at the given poses, a bad one among good ones would be held where it is.
@@ -181,7 +219,7 @@ def _settle_poses(
     state = work.adjust(work.match_again(state, places, couples, FINE_PIXELS), places)
     spread = covariances(state, places)
     spread[~scene.anchored] += drift.left_in()[~scene.anchored]
-    return state, places, spread
+    return _Settled(state, places, spread, drift.sigmas > SUSPECTED)
 
 
 def _in_given_frame(state: Adjusted, odometry: Odometry) -> tuple[Adjusted, np.ndarray]:
@@ -211,6 +249,11 @@ def _quality(state: Adjusted, prior: Prior, loops: int) -> Quality:
         float(shifts.max()),
         loops,
     )
+
+
+def _bend(state: Adjusted, prior: Prior) -> np.ndarray:
+    """With no good poses to hold it, the map bends by the errors that its keypoints share."""
+    return np.diag(np.repeat([prior.distance, 1], 3) * _settled_to(state, prior.scene)) ** 2
 
 
 def _settled_to(state: Adjusted, scene: Scene) -> float:

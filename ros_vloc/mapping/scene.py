@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.spatial.transform import Rotation
 
 from ros_vloc.geometry.camera import Camera
+from ros_vloc.geometry.pnp import Correspondences
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store.records import Keyframe
 
@@ -107,6 +108,13 @@ class Scene:
 
     def span(self, keyframe: int) -> slice:
         return slice(self.starts[keyframe], self.starts[keyframe + 1])
+
+    def seeing(
+        self, keypoints: np.ndarray, points: np.ndarray, covariances: np.ndarray
+    ) -> Correspondences:
+        """These keypoints, each with a landmark, and with a pixel of noise."""
+        arrays = self.rays[keypoints], self.pixel_sizes[keypoints], points, covariances
+        return Correspondences(*(each.astype(float) for each in arrays))
 
     def through(self, errors: np.ndarray) -> Scene:
         """With these small errors of each lens taken out.

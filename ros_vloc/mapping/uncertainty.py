@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ros_vloc.geometry.pose import Pose, fit_rigid, skew
-from ros_vloc.mapping.adjustment import Adjusted, posterior
-from ros_vloc.mapping.priors import Odometry, Prior
-from ros_vloc.mapping.scene import Poses
+from ros_vloc.mapping.adjustment import Adjusted, adjust, posterior
+from ros_vloc.mapping.priors import GUESSED_LENS, LENS, Odometry, Prior, Unheld
+from ros_vloc.mapping.scene import Poses, Scene
 
 #: Covariances are those of whole maps drawn at random from the posterior, so many at a time. That
 #: costs one pass over the factors for each, and gives every sigma to about 5%.
@@ -20,11 +20,27 @@ DRAWS, ROUNDS = 32, 6
 ARM = 0.2
 #: In radians and shares of that distance: keypoints slip by this much, whatever their number.
 LEAST_DRIFT = 5e-4
+FREED_ITERATIONS = 2
+#: With nothing to hold them, real recordings strayed by up to this many of the adjustment's sigmas.
+UNHELD_FACTOR = 2.0
 
 
 def covariances(state: Adjusted, prior: Prior) -> np.ndarray:
     """(N, 6, 6). A map that only odometry holds in its frame is judged after a rigid alignment."""
     return _covariances(state, prior, lambda draws: draws[: len(state.poses)])
+
+
+def of_solved(state: Adjusted, scene: Scene, distance: float, guessed_lens: bool) -> np.ndarray:
+    """(N, 6, 6) for poses that only the images gave, after a similarity alignment.
+
+    The map keeps its lenses, so how far it would move if they were freed counts as error too.
+    """
+    prior = Unheld(scene, distance, GUESSED_LENS if guessed_lens else LENS)
+    freed = adjust(state, prior, range(FREED_ITERATIONS))
+    moves = _less_motion(state.poses.steps_to(freed.poses)[:, :, None], state.poses, prior)
+    return np.asarray(
+        UNHELD_FACTOR**2 * covariances(freed, prior) + moves @ moves.transpose(0, 2, 1)
+    )
 
 
 @dataclass(frozen=True)
@@ -70,8 +86,8 @@ def _covariances(
     factors, rng = posterior(state, prior), np.random.default_rng(0)
     for _ in range(ROUNDS):
         draws = steps_of(factors.sample(DRAWS, rng))
-        if floats(prior):
-            draws = _less_rigid_motion(draws, state.poses, prior.distance)
+        if floats(prior) or isinstance(prior, Unheld):
+            draws = _less_motion(draws, state.poses, prior)
         sums += draws @ draws.transpose(0, 2, 1)
     return sums / (DRAWS * ROUNDS)
 
@@ -94,12 +110,13 @@ def fitted_to(targets: Poses, poses: Poses, distance: float) -> Poses:
     return Poses(fit.rotation @ poses.rotations, fit.apply(poses.positions))
 
 
-def _less_rigid_motion(steps: np.ndarray, poses: Poses, distance: float) -> np.ndarray:
-    """`fitted_to` for small (N, 6, K) steps."""
-    motions = np.tile(np.eye(6), (len(poses), 1, 1))
-    motions[:, :3, 3:] = -skew(poses.positions - poses.positions.mean(axis=0))
-    weighted = (motions * np.repeat([(ARM * distance) ** -2, 2], 3)[:, None]).reshape(-1, 6).T
-    fit = np.linalg.solve(
-        weighted @ motions.reshape(-1, 6), weighted @ steps.reshape(6 * len(poses), -1)
-    )
+def _less_motion(steps: np.ndarray, poses: Poses, prior: Prior) -> np.ndarray:
+    """`fitted_to` for small (N, 6, K) steps. The scale is fitted too if nothing holds it."""
+    offsets = poses.positions - poses.positions.mean(axis=0)
+    motions = np.tile(np.eye(6, 7), (len(poses), 1, 1))
+    motions[:, :3, 3:6], motions[:, :3, 6] = -skew(offsets), offsets
+    motions = motions[:, :, : 6 + isinstance(prior, Unheld)]
+    weights = np.tile(np.repeat([(ARM * prior.distance) ** -2, 2], 3), len(poses))
+    flat = motions.reshape(len(weights), -1)
+    fit = np.linalg.solve(flat.T * weights @ flat, flat.T * weights @ steps.reshape(len(flat), -1))
     return np.asarray(steps - motions @ fit)

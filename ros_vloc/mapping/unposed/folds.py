@@ -1,8 +1,9 @@
 """Which keyframes of a solver's model can be believed together.
 
-A model goes wrong in two ways that its own residuals do not show. It folds, when look-alike places
+A model goes wrong in three ways that its own residuals do not show. It folds, when look-alike places
 are taken for one; then it contradicts links that are stronger than those that hold it so. Or its
-scale breaks, where the camera turned on the spot and no landmark's depth carries across.
+scale breaks, where the camera turned on the spot and no landmark's depth carries across. Or
+it takes the wrong one of the two motions that a wall or a poster fits.
 """
 
 from __future__ import annotations
@@ -15,17 +16,21 @@ import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.geometry.two_view import depths, parallax
+from ros_vloc.geometry.two_view import depths, parallax, ransac_essential, relative_pose
 from ros_vloc.mapping.groups import first_of_each_set
 from ros_vloc.mapping.matching import Pair
-from ros_vloc.mapping.pose_check import disagreement
+from ros_vloc.mapping.pose_check import disagreement, misses
 from ros_vloc.mapping.scene import Scene
-from ros_vloc.mapping.unposed.links import CHANCE_LAYOUT, Link
+from ros_vloc.mapping.unposed.links import CHANCE_LAYOUT, RANSAC_PIXELS, Link
 
 #: A model fits a link if it misses the typical match by less.
 FIT_PIXELS = 1.5
+#: The link holds nothing if a motion that turns so much otherwise fits this share more of its matches.
+MISSED_SHARE, OTHER_DEGREES = 0.1, 3.0
 #: A step that it misses by this much is a fold. More than so many, and this share, cannot be cut out.
 FOLD_PIXELS, FEW_FOLDS, FOLD_SHARE = 6.0, 2, 0.1
+#: Perspective must bend the typical match by this much, or it may be of a poster seen from either side.
+FLIP_PIXELS = 6.0
 #: A depth is measured from a parallax of this many pixels.
 LEAST_PARALLAX = 8.0
 #: Two links share a scale if they both measure so many keypoints' depths, to this share.
@@ -36,10 +41,11 @@ def sound_sets(scene: Scene, links: Sequence[Link]) -> list[list[int]]:
     """Sets of keyframes that the scene's poses place truly among themselves, largest first."""
     fits = [missed_by(scene, link) < FIT_PIXELS for link in links]
     sides = _unfolded(links, fits, len(scene))
+    fitting = (link for link, fit in zip(links, fits, strict=True) if fit)
     pairs = [
         link.pair
-        for link, fit in zip(links, fits, strict=True)
-        if fit and sides[link.pair.first] == sides[link.pair.second]
+        for link in fitting
+        if sides[link.pair.first] == sides[link.pair.second] and holds(scene, link)
     ]
     ties = np.array(list(_scale_ties(scene, pairs)), np.int32).reshape(-1, 2)
     labels = first_of_each_set(ties, len(pairs))
@@ -66,6 +72,32 @@ def missed_by(scene: Scene, link: Link, first_from_second: Pose | None = None) -
     """In pixels, under this relative pose or else the scene's."""
     degrees = disagreement(scene, link.pair, first_from_second or scene.given.between(*link.couple))
     return float(np.radians(degrees) / np.median(scene.pixel_sizes[link.pair.matches]))
+
+
+def holds(scene: Scene, link: Link) -> bool:
+    """Whether a link that the scene's poses fit vouches for them."""
+    return not (_may_flip(scene, link) or _fits_another(scene, link))
+
+
+def _fits_another(scene: Scene, link: Link) -> bool:
+    """A wall fits two motions, and only the few matches off it tell which is right."""
+    motion, rays = scene.given.between(*link.couple), link.pair.rays(scene)
+    limit = RANSAC_PIXELS * float(np.median(scene.pixel_sizes[link.pair.matches]))
+    missed = np.mean(misses(motion, *rays) > limit)
+    if missed < MISSED_SHARE or (essential := ransac_essential(*rays, limit)) is None:
+        return False
+    other = relative_pose(essential, *rays)
+    gain = missed - np.mean(misses(other, *rays) > limit)
+    return bool(gain > MISSED_SHARE and other.distance_to(motion)[1] > OTHER_DEGREES)
+
+
+def _may_flip(scene: Scene, link: Link) -> bool:
+    """A patch that is too small to show perspective looks the same tilted either way."""
+    squares = (
+        np.sum((rays - np.median(rays, axis=0)) ** 2, axis=1) for rays in link.pair.rays(scene)
+    )
+    perspective = min(map(np.median, squares)) / np.median(scene.pixel_sizes[link.pair.matches])
+    return bool(perspective < FLIP_PIXELS and not link.is_close)
 
 
 def _unfolded(links: Sequence[Link], fits: Sequence[bool], count: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from ros_vloc.features.types import unit
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping.scene import Keyframes
-from ros_vloc.mapping.unposed.solver import Part
+from ros_vloc.mapping.unposed.parts import Part
 
 #: A scale needs so many measurements, typically within this share of their median.
 MIN_MEASURES, MAX_SPREAD = 3, 0.1

@@ -19,7 +19,7 @@ from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.mapping.triangulation import triangulate
 from ros_vloc.mapping.unposed.folds import FOLD_PIXELS, missed_by
 from ros_vloc.mapping.unposed.links import Link, Linker
-from ros_vloc.mapping.unposed.solver import MIN_PART, NOMINAL_DEPTH, Part
+from ros_vloc.mapping.unposed.parts import MIN_PART, NOMINAL_DEPTH, Part
 from ros_vloc.mapping.unposed.ties import Tie, Tier
 from ros_vloc.parallel import in_parallel
 from ros_vloc.progress import Progress

@@ -46,6 +46,8 @@ class Link:
     layout: float
     #: Whether one was taken right after the other, which look-alikes seldom are.
     is_step: bool
+    #: Whether they were taken so soon after each other that the view has changed little.
+    is_close: bool
 
     @property
     def couple(self) -> Couple:
@@ -84,6 +86,7 @@ class Linker:
             if layout > CHANCE_LAYOUT or couple in self._close:
                 self._layouts[couple], self._pairs[couple] = layout, pair
         self._learned: set[Couple] = set()
+        self.forgotten: set[int] = set()
         self._promise = {
             couple: (max(self._layouts.get(couple, 0), CHANCE_LAYOUT), likeness.get(couple, 0))
             for couple in sorted({*likeness, *self._layouts})
@@ -91,12 +94,19 @@ class Linker:
 
     def links(self) -> list[Link]:
         return [
-            Link(pair, self._layouts.get(couple, CHANCE_LAYOUT), couple in self._steps)
+            Link(
+                pair,
+                self._layouts.get(couple, CHANCE_LAYOUT),
+                couple in self._steps,
+                couple in self._close,
+            )
             for couple, pair in self._pairs.items()
             if pair
         ]
 
     def forget(self, keyframes: set[int]) -> None:
+        self.forgotten |= keyframes
+        self._layouts = {c: each for c, each in self._layouts.items() if keyframes.isdisjoint(c)}
         self._pairs = {c: pair for c, pair in self._pairs.items() if keyframes.isdisjoint(c)}
         self._promise = {c: each for c, each in self._promise.items() if keyframes.isdisjoint(c)}
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,14 +11,16 @@ from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.mapping.extension import FetchedKeyframes
+from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.unposed.folds import check_unfolded, sound_sets
 from ros_vloc.mapping.unposed.joining import join
 from ros_vloc.mapping.unposed.links import Link, Linker
-from ros_vloc.mapping.unposed.solver import MIN_PART, Lenses, Part, Solver, solve
+from ros_vloc.mapping.unposed.misfits import misfits
+from ros_vloc.mapping.unposed.parts import MIN_PART, Part, as_posed, posed
+from ros_vloc.mapping.unposed.seams import sewn
+from ros_vloc.mapping.unposed.solver import Lenses, Solver, solve
 from ros_vloc.progress import Progress
-from ros_vloc.store.records import Keyframe
 
 #: If the solver places a smaller share of the keyframes, it runs again with better matches.
 LEAST_SOLVED = 0.9
@@ -32,6 +33,8 @@ class Placed:
     part: Part
     #: Other sets of keyframes that hang together, but not with these.
     unjoined: list[list[int]]
+    #: The matches within the part, in a scene of its keyframes alone.
+    pairs: list[Pair]
 
 
 def place(
@@ -58,40 +61,22 @@ def place(
                 "--calibration, or film again and turn as well as move"
             )
         core, *others = _solved(scene, linker, Lenses.FOCAL_KNOWN, progress, solver)
-    if len(core) == len(scene):
-        return Placed(core.at_nominal_depth(), [])
-    given, fitted = dict(enumerate(scene.cameras)), _fitted_cameras(scene, [core, *others])
-    if lenses is not Lenses.CALIBRATED:  # a guessed focal length would give a wrong place
-        linker.forget(given.keys() - fitted.keys())
-    lensed = Scene(posed(keyframes, Part(dict.fromkeys(given, Pose()), given | fitted, {})))
-    core, unjoined = join(lensed, [core, *others], linker, progress)
-    check_unfolded(*_as_posed(scene, core, linker.links()))
-    return Placed(core.at_nominal_depth(), [each for each in unjoined if len(each) >= MIN_PART])
-
-
-def posed(keyframes: Keyframes, part: Part, with_depth: bool = False) -> FetchedKeyframes:
-    """The part's keyframes. Depth images would contradict a part that is not in metres."""
-
-    def fetch(index: int) -> Keyframe:
-        keyframe = keyframes[index]
-        pose, camera = part.poses[index], part.cameras[index]
-        return replace(
-            keyframe, given_pose=pose, camera=camera, depths=keyframe.depths * with_depth
-        )
-
-    return FetchedKeyframes([partial(fetch, index) for index in sorted(part.poses)])
+    unjoined: list[list[int]] = []
+    if len(core) < len(scene) - len(linker.forgotten):
+        given, fitted = dict(enumerate(scene.cameras)), _fitted_cameras(scene, [core, *others])
+        if lenses is not Lenses.CALIBRATED:  # a guessed focal length would give a wrong place
+            linker.forget(given.keys() - fitted.keys())
+        lensed = Scene(posed(keyframes, Part(dict.fromkeys(given, Pose()), given | fitted, {})))
+        core, unjoined = join(lensed, [core, *others], linker, progress)
+    own, links = as_posed(scene, core, linker.links())
+    check_unfolded(own, links)
+    unjoined = [each for each in unjoined if len(each) >= MIN_PART]
+    return Placed(core.at_nominal_depth(), unjoined, [link.pair for link in links])
 
 
 def sound_parts(scene: Scene, part: Part, links: Sequence[Link]) -> list[Part]:
-    numbers, sets = sorted(part.poses), sound_sets(*_as_posed(scene, part, links))
+    numbers, sets = sorted(part.poses), sound_sets(*as_posed(scene, part, links))
     return [part.only([numbers[row] for row in each]) for each in sets]
-
-
-def _as_posed(scene: Scene, part: Part, links: Sequence[Link]) -> tuple[Scene, list[Link]]:
-    """The part as a scene of its own, and the links within it."""
-    rows = {index: row for row, index in enumerate(sorted(part.poses))}
-    own = Scene(posed(scene.keyframes, part))
-    return own, [link.among(rows, scene, own) for link in links if rows.keys() >= {*link.couple}]
 
 
 def _solved(
@@ -102,11 +87,12 @@ def _solved(
     for careful in progress((True,) if solver else (False, True), "solving"):
         if careful and not linker.strengthen_backbone() and not solver:
             break
-        links = linker.links()
-        models = (solver or solve)(scene, [link.pair for link in links], lenses)
+        models = _models(scene, linker, lenses, solver or solve)
+        links, found = linker.links(), []
         if models:
-            check_unfolded(*_as_posed(scene, models[0], links))
-        found = [part for model in models for part in sound_parts(scene, model, links)]
+            check_unfolded(*as_posed(scene, models[0], links))
+        for model in models:
+            found += sewn(scene, sound_parts(scene, model, links), links, linker.least_similarity)
         parts = max(parts, found, key=_count_placed)
         if _count_placed(parts) >= LEAST_SOLVED * len(scene):
             break
@@ -117,6 +103,15 @@ def _solved(
             "two thirds of each picture in the next"
         )
     return sorted(parts, key=len, reverse=True)
+
+
+def _models(scene: Scene, linker: Linker, lenses: Lenses, solver: Solver) -> list[Part]:
+    """Solved once more if the largest has misfits, without them."""
+    models = solver(scene, [link.pair for link in linker.links()], lenses)
+    if models and len(rows := misfits(*as_posed(scene, models[0], linker.links()))):
+        linker.forget({sorted(models[0].poses)[row] for row in rows})
+        return solver(scene, [link.pair for link in linker.links()], lenses)
+    return models
 
 
 def _count_placed(parts: Sequence[Part]) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,7 @@ from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping.matching import MIN_PAIR_MATCHES, Pair
 from ros_vloc.mapping.scene import Scene
-
-MIN_PART = 3
-#: With no scale, the scene's typical depth is called this: a room's, in metres.
-NOMINAL_DEPTH = 3.0
+from ros_vloc.mapping.unposed.parts import MIN_PART, Part
 
 
 class Lenses(Enum):
@@ -28,42 +25,6 @@ class Lenses(Enum):
     CALIBRATED = "nothing"
     FOCAL_KNOWN = "the distortion"
     GUESSED = "the focal length and the distortion"
-
-
-@dataclass(frozen=True)
-class Part:
-    """Keyframes that hang together, by their numbers in the scene, in a frame and unit of their own."""
-
-    poses: dict[int, Pose]
-    cameras: dict[int, Camera]
-    #: For each keyframe that the solver placed, its keypoints' depths; 0 for those with no landmark.
-    depths: dict[int, np.ndarray]
-
-    def __len__(self) -> int:
-        return len(self.poses)
-
-    @property
-    def typical_depth(self) -> float:
-        depths = np.concatenate(list(self.depths.values()))
-        return float(np.median(depths[depths > 0]))
-
-    def at_nominal_depth(self) -> Part:
-        return self.moved(Pose(), NOMINAL_DEPTH / self.typical_depth)
-
-    def only(self, numbers: Sequence[int]) -> Part:
-        return Part(
-            {index: self.poses[index] for index in numbers},
-            {index: self.cameras[index] for index in numbers},
-            {index: self.depths[index] for index in numbers},
-        )
-
-    def moved(self, new_from_old: Pose, scale: float) -> Part:
-        """Scaled, and then moved."""
-        poses = {
-            index: new_from_old @ Pose(pose.rotation, scale * pose.translation)
-            for index, pose in self.poses.items()
-        }
-        return Part(poses, self.cameras, {k: scale * each for k, each in self.depths.items()})
 
 
 #: What may stand in for `solve`.

@@ -13,7 +13,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.features.types import unit
 from ros_vloc.geometry.camera import dehomogenise, homogeneous
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.mapping.unposed.solver import Part
+from ros_vloc.mapping.unposed.parts import Part
 
 #: By a tag's number, its (4, 2) corners as shares of the picture's width and height.
 Sightings = dict[int, np.ndarray]

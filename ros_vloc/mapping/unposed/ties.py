@@ -155,12 +155,7 @@ class Tier:
         owners = scene.owners[sightings[:, 0]]
         for owner in np.unique(owners):
             keypoints, landmarks = sightings[owners == owner].T
-            seen = Correspondences(
-                scene.rays[keypoints].astype(float),
-                scene.pixel_sizes[keypoints].astype(float),
-                self._points[landmarks],
-                self._covariances[landmarks],
-            )
+            seen = scene.seeing(keypoints, self._points[landmarks], self._covariances[landmarks])
             pose, own = self._poses[owner], self._landmark_of[keypoints]
             ranges = np.linalg.norm(self._points[own] - pose.translation, axis=1)
             sharp = (own >= 0) & self._sharp[own] & self._sharp[landmarks]

@@ -15,7 +15,8 @@ from ros_vloc.mapping.reconstruction import FINE_PIXELS, ROUGH_PIXELS
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.mapping.triangulation import prune, triangulate
-from ros_vloc.mapping.unposed.solver import MIN_PART, Lenses, Part
+from ros_vloc.mapping.unposed.parts import MIN_PART, Part
+from ros_vloc.mapping.unposed.solver import Lenses
 from ros_vloc.research.attention_sfm.adjustment import adjusted, solved
 from ros_vloc.research.attention_sfm.network import Network
 from ros_vloc.research.attention_sfm.projections import Model, Projections
