@@ -65,11 +65,9 @@ def aligned(part: Part, truth: Sequence[Pose]) -> tuple[Part, float]:
     return part.moved(fit_rigid(true, list(part.poses.values())), 1), float(np.median(errors))
 
 
-def recall(
-    case: str, method: Method, keyframes: list[Keyframe], part: Part, pairs: list[Pair]
-) -> str:
+def recall(case: str, method: Method, keyframes: list[Keyframe], part: Part, solved: Solved) -> str:
     kept, header = posed(keyframes, part), Header(FEATURES, method.kind.weights_hash, "map")
-    structure = reconstruct(kept, method.kind, solved=Solved(pairs))
+    structure = reconstruct(kept, method.kind, solved=solved)
     with temporary_map(header, kept.__getitem__, structure) as map_:
         queries = "query-day" if case == "campus" else "query"
         frames = frames_of(case, queries)
@@ -94,7 +92,7 @@ def measure(case: str, table: Table, with_queries: bool) -> None:
         try:
             placed = place(keyframes, method, Lenses.CALIBRATED, silent, solver=solver)
             part, error = aligned(placed.part, truth)
-            found = recall(case, method, keyframes, part, placed.pairs) if with_queries else ""
+            found = recall(case, method, keyframes, part, placed.solved) if with_queries else ""
         except VlocError:
             return ["refused", "", ""]
         return [str(len(part)), f"{100 * error:.1f}", found]

@@ -19,7 +19,7 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.jobs.solvers import load_solver
 from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.picker import Verdict
-from ros_vloc.mapping.reconstruction import Solved, reconstruct
+from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Keyframes
 from ros_vloc.mapping.unposed import gauge
 from ros_vloc.mapping.unposed.parts import Part, posed
@@ -108,8 +108,7 @@ def build_unposed(
             up, of_up = _up(source, draft, placed.part, tags)
             part = gauge.levelled(placed.part, up, scale or 1.0)
             keyframes = posed(draft, part, with_depth=bool(scale))
-            solved = Solved(placed.pairs, not source.is_calibrated)
-            structure = reconstruct(keyframes, method.kind, progress, solved)
+            structure = reconstruct(keyframes, method.kind, progress, placed.solved)
             advice = [*_left_out(source, draft, placed), *structure.advice, of_scale, of_up]
             if not source.is_calibrated:
                 camera = keyframes[0].camera

@@ -27,7 +27,7 @@ from ros_vloc.mapping.loops import (
 from ros_vloc.mapping.matching import Pair, match_freely, match_guided
 from ros_vloc.mapping.opposite import opposite_links
 from ros_vloc.mapping.pose_check import at_odds, check_depths, check_landmarks, check_poses
-from ros_vloc.mapping.priors import KINDS, FirstGuess, Odometry, Places, Prior
+from ros_vloc.mapping.priors import KINDS, FirstGuess, Odometry, Places, Prior, Unheld
 from ros_vloc.mapping.repeats import keypoint_depths, true_to_depths, without_repeats
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.self_check import halves_disagree
@@ -60,6 +60,8 @@ class Solved:
     pairs: list[Pair]
     #: Whether the lenses did too.
     guessed_lens: bool = False
+    #: Whether they were pieced together from parts, which leaves the loops through those open.
+    joined: bool = False
 
 
 def reconstruct(
@@ -179,12 +181,7 @@ def _settle_poses(work: _Work, pairs: list[Pair], links: list[Link], distance: f
     couples = choose.consecutive(scene) | {*map(choose.couple, pairs)}
     odometry = Odometry(scene, distance)
     if work.solved and not loops:
-        guess = FirstGuess(odometry)
-        state = Adjusted(scene.given, triangulate(scene, scene.given, pairs, FINE_PIXELS), 1.0)
-        for _ in range(2):
-            state = work.adjust(work.match_again(state, guess, couples, FINE_PIXELS), guess)
-        spread = of_solved(state, scene, distance, work.solved.guessed_lens)
-        return _Settled(state, guess, spread + _bend(state, guess))
+        return _settle_solved(work, work.solved, pairs, couples, odometry)
 
     poses = close_loops(scene, links, odometry) if loops else scene.given
     state = Adjusted(poses, triangulate(scene, poses, pairs, ROUGH_PIXELS), ROUGH_PIXELS / 6)
@@ -220,6 +217,24 @@ def _settle_poses(work: _Work, pairs: list[Pair], links: list[Link], distance: f
     spread = covariances(state, places)
     spread[~scene.anchored] += drift.left_in()[~scene.anchored]
     return _Settled(state, places, spread, drift.sigmas > SUSPECTED)
+
+
+def _settle_solved(
+    work: _Work, solved: Solved, pairs: list[Pair], couples: set[choose.Couple], odometry: Odometry
+) -> _Settled:
+    scene, distance = work.scene, odometry.distance
+    prior: Prior
+    if solved.joined:
+        prior, couples = Unheld(scene, distance), couples | {*map(choose.couple, solved.pairs)}
+        tracks = triangulate(scene, scene.given, pairs + solved.pairs, ROUGH_PIXELS)
+        state = work.adjust(Adjusted(scene.given, tracks, ROUGH_PIXELS / 4), prior)
+    else:
+        prior = FirstGuess(odometry)
+        state = Adjusted(scene.given, triangulate(scene, scene.given, pairs, FINE_PIXELS), 1.0)
+    for pixels in ((1 + solved.joined) * FINE_PIXELS, FINE_PIXELS):
+        state = work.adjust(work.match_again(state, prior, couples, pixels), prior)
+    spread = of_solved(state, scene, distance, solved.guessed_lens)
+    return _Settled(state, prior, spread + _bend(state, prior))
 
 
 def _in_given_frame(state: Adjusted, odometry: Odometry) -> tuple[Adjusted, np.ndarray]:

@@ -20,7 +20,6 @@ DRAWS, ROUNDS = 32, 6
 ARM = 0.2
 #: In radians and shares of that distance: keypoints slip by this much, whatever their number.
 LEAST_DRIFT = 5e-4
-FREED_ITERATIONS = 2
 #: With nothing to hold them, real recordings strayed by up to this many of the adjustment's sigmas.
 UNHELD_FACTOR = 2.0
 
@@ -36,11 +35,11 @@ def of_solved(state: Adjusted, scene: Scene, distance: float, guessed_lens: bool
     The map keeps its lenses, so how far it would move if they were freed counts as error too.
     """
     prior = Unheld(scene, distance, GUESSED_LENS if guessed_lens else LENS)
-    freed = adjust(state, prior, range(FREED_ITERATIONS))
-    moves = _less_motion(state.poses.steps_to(freed.poses)[:, :, None], state.poses, prior)
-    return np.asarray(
-        UNHELD_FACTOR**2 * covariances(freed, prior) + moves @ moves.transpose(0, 2, 1)
-    )
+    spread = covariances(state, prior)
+    # One step: further on, a drive straight ahead lets the lens and the poses run off together.
+    freed = adjust(state, prior, range(1)).poses
+    moves = _less_motion(state.poses.steps_to(freed)[:, :, None], state.poses, prior)
+    return np.asarray(UNHELD_FACTOR**2 * spread + moves @ moves.transpose(0, 2, 1))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.mapping.matching import Pair
+from ros_vloc.mapping.reconstruction import Solved
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.unposed.folds import check_unfolded, sound_sets
 from ros_vloc.mapping.unposed.joining import join
@@ -33,8 +33,8 @@ class Placed:
     part: Part
     #: Other sets of keyframes that hang together, but not with these.
     unjoined: list[list[int]]
-    #: The matches within the part, in a scene of its keyframes alone.
-    pairs: list[Pair]
+    #: What finishing needs to know of it.
+    solved: Solved
 
 
 def place(
@@ -62,6 +62,7 @@ def place(
             )
         core, *others = _solved(scene, linker, Lenses.FOCAL_KNOWN, progress, solver)
     unjoined: list[list[int]] = []
+    solved_together = len(core)
     if len(core) < len(scene) - len(linker.forgotten):
         given, fitted = dict(enumerate(scene.cameras)), _fitted_cameras(scene, [core, *others])
         if lenses is not Lenses.CALIBRATED:  # a guessed focal length would give a wrong place
@@ -71,7 +72,9 @@ def place(
     own, links = as_posed(scene, core, linker.links())
     check_unfolded(own, links)
     unjoined = [each for each in unjoined if len(each) >= MIN_PART]
-    return Placed(core.at_nominal_depth(), unjoined, [link.pair for link in links])
+    pairs, guessed = [link.pair for link in links], lenses is not Lenses.CALIBRATED
+    solved = Solved(pairs, guessed, joined=len(core) > solved_together)
+    return Placed(core.at_nominal_depth(), unjoined, solved)
 
 
 def sound_parts(scene: Scene, part: Part, links: Sequence[Link]) -> list[Part]:
