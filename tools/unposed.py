@@ -11,8 +11,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from ros_vloc.geometry.frame import Frame
@@ -54,7 +56,17 @@ def colmaps(source: Path, frames: list[Frame], folder: Path, _: str) -> dict[int
     colmap.logging.minloglevel = colmap.logging.ERROR.value
     table = read_table(source / "rgb.txt")
     stamps = {row.cells[1]: table.stamp(row, 0, 0) for row in table.rows}
-    model, _, _, *numbers = colmap_camera(frames[0].camera).split()
+    camera = frames[0].camera
+    if any(camera.distortion[4:]):  # its global mapper made no model through such a lens
+        matrix = np.array([[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]])
+        for name in stamps:
+            picture = cv2.undistort(
+                cv2.imread(str(source / name)), matrix, np.array(camera.distortion)
+            )
+            (folder / name).parent.mkdir(exist_ok=True)
+            cv2.imwrite(str(folder / name), picture)
+        source, camera = folder, replace(camera, distortion=(0.0,) * 5)
+    model, _, _, *numbers = colmap_camera(camera).split()
     colmap.extract_features(
         database,
         source,

@@ -14,17 +14,30 @@ BATCH = 30_000
 SORTED_BATCHES = 50
 
 
-def batches(labels: np.ndarray) -> Iterator[np.ndarray]:
-    """The rows, a batch at a time, with all the rows of each label in one batch; none of -1."""
+def batches(keys: np.ndarray, labels: np.ndarray) -> Iterator[np.ndarray]:
+    """The rows of `keys`, a batch at a time, with all whose keys have one label in one; none of -1."""
     size = BATCH * SORTED_BATCHES
-    sample = np.sort(labels[:: max(1, size // 1000)])
-    cuts = np.unique([0, *sample[1000::1000], labels.max(initial=0) + 1])
+    sample = np.sort(labels[keys[:: max(1, size // 1000)]])
+    cuts = np.unique([0, *np.maximum(sample[1000::1000], 0), labels.max(initial=0) + 1])
     for low, high in zip(cuts, cuts[1:], strict=False):
-        rows = np.flatnonzero((labels >= low) & (labels < high))
-        rows = rows[np.argsort(labels[rows], kind="stable")]
-        ordered = labels[rows]
+        rows = _labelled_between(keys, labels, low, high)
+        rows = rows[np.argsort(labels[keys[rows]], kind="stable")]
+        ordered = labels[keys[rows]]
         starts = np.unique(np.searchsorted(ordered, ordered[::BATCH]))
         yield from (np.sort(part) for part in np.split(rows, starts)[1:])
+
+
+@compiled
+def _labelled_between(keys: np.ndarray, labels: np.ndarray, low: int, high: int) -> np.ndarray:
+    """NumPy would need several arrays as long as the keys."""
+    count = 0
+    for key in keys:
+        count += low <= labels[key] < high
+    rows, count = np.empty(count, np.int64), 0
+    for row in range(len(keys)):
+        if low <= labels[keys[row]] < high:
+            rows[count], count = row, count + 1
+    return rows
 
 
 @compiled

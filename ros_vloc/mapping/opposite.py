@@ -30,6 +30,7 @@ from ros_vloc.mapping.loops import (
 from ros_vloc.mapping.matching import GUIDED_LENIENCE, Pair
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
+from ros_vloc.runtime.openvino_runtime import OpenVinoRuntime
 
 #: Two keyframes face opposite ways if the cosine between their views is under this.
 OPPOSED = -0.3
@@ -79,9 +80,9 @@ def _stretches(scene: Scene, run: np.ndarray, distance: float) -> Iterator[np.nd
 @cache
 def _upside_down(kind: Kind) -> np.ndarray | None:
     """What half a turn does to descriptors, as the floor and the ceiling are seen so on the way back."""
-    with suppress(VlocError):  # a map can be finished where the weights are missing
+    with suppress(VlocError, ImportError):  # a map can be finished where the weights are missing
         if not kind.survives_turning:
-            return Steering(load_method(kind.name, "cpu")).steerer(180, mirrored=False)
+            return Steering(load_method(kind.name, OpenVinoRuntime())).steerer(180, mirrored=False)
     return None
 
 

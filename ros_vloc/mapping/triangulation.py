@@ -22,16 +22,20 @@ MAX_RELATIVE_SIGMA = 0.5
 
 def triangulate(scene: Scene, poses: Poses, pairs: Iterable[Pair], pixels: float) -> Tracks:
     """Landmarks whose keypoints are all within `pixels` of where they should be."""
+    return Tracks.joined(_in_batches(scene, poses, pairs, pixels))  # once the matches are freed
+
+
+def _in_batches(scene: Scene, poses: Poses, pairs: Iterable[Pair], pixels: float) -> list[Tracks]:
     gathered = bytearray()  # which grows in place, so the pairs need not all be held as well
     for pair in pairs:
         gathered += pair.matches.astype(np.int32).tobytes()
     matches = np.frombuffer(gathered, np.int32).reshape(-1, 2)
-    matches[~_agree_on_depth(scene, poses, matches, pixels)] = 0  # which joins nothing
-    sets = first_of_each_set(matches, len(scene.rays))[matches[:, 0]]
-    sets[matches[:, 0] == matches[:, 1]] = -1
-    return Tracks.joined(
-        in_parallel(lambda rows: _landmarks_of(scene, poses, matches[rows], pixels), batches(sets))
-    )
+    nowhere = len(scene.rays)  # a keypoint beyond the last, in no set
+    np.copyto(matches, nowhere, where=~_agree_on_depth(scene, poses, matches, pixels)[:, None])
+    sets = first_of_each_set(matches, nowhere + 1)
+    sets[nowhere] = -1
+    rows = batches(matches[:, 0], sets)
+    return list(in_parallel(lambda some: _landmarks_of(scene, poses, matches[some], pixels), rows))
 
 
 def from_depth(scene: Scene, poses: Poses, tracks: Tracks) -> Tracks:
@@ -74,10 +78,11 @@ def _agree_on_depth(scene: Scene, poses: Poses, matches: np.ndarray, pixels: flo
 
     A false match can lie on the epipolar line, and a few would chain all tracks into one.
     """
-    ends, agrees = matches.ravel(), np.empty(matches.size, bool)
-    for rows in batches(ends):
-        agrees[rows] = _near_median_depth(scene, poses, ends[rows], ends[rows ^ 1], pixels)
-    return np.asarray(agrees.reshape(-1, 2).all(axis=1))
+    ends, agrees = matches.ravel(), np.ones(len(matches), bool)
+    for rows in batches(ends, np.arange(len(scene.rays), dtype=np.int32)):
+        near = _near_median_depth(scene, poses, ends[rows], ends[rows ^ 1], pixels)
+        agrees[rows[~near] // 2] = False
+    return agrees
 
 
 def _near_median_depth(

@@ -34,20 +34,21 @@ def sewn(scene: Scene, parts: Sequence[Part], links: Sequence[Link], least: floa
     """Parts of one model, of which those that meet in a keyframe are one again if that is sure."""
     if not parts:
         return []
-    whole, others = parts[0], []
-    for part in parts[1:]:
+    (whole, *waiting), refused = parts, []
+    while meeting := [row for row, part in enumerate(waiting) if part.poses.keys() & whole.poses]:
+        part = waiting.pop(meeting[0])
         if joined := _sewn(scene, whole, part, links, least):
             whole = joined
         else:
-            others.append(part)
-    return [whole, *others]
+            refused.append(part)
+    return [whole, *refused, *waiting]
 
 
 def _sewn(
     scene: Scene, host: Part, guest: Part, links: Sequence[Link], least: float
 ) -> Part | None:
     shared = sorted(host.poses.keys() & guest.poses.keys())
-    if not shared or min(len(host), len(guest)) < len(shared) + EACH_SIDE:
+    if min(len(host), len(guest)) < len(shared) + EACH_SIDE:
         return None
     hinge = host.poses[shared[0]].translation
     near_host, near_guest = (_nearest(part, shared, hinge) for part in (host, guest))
