@@ -17,7 +17,7 @@ from ros_vloc.relocalization.matching import Matches
 from ros_vloc.relocalization.outcome import evidence_of, fix_of
 from ros_vloc.relocalization.polishing import with_shutter
 from ros_vloc.relocalization.relocalizer import Relocalizer
-from ros_vloc.relocalization.result import Evidence, Fix, Result
+from ros_vloc.relocalization.result import Evidence, Fix
 
 MIN_SUPPORT = 20
 MAX_POINTS = 120
@@ -83,8 +83,8 @@ class Track:
 
 def follow(
     relocalizer: Relocalizer, track: Track, frame: Frame, expected: Pose
-) -> tuple[Track, Result] | None:
-    """The track in the next frame and what it gives, which may be too imprecise. None if it is lost."""
+) -> tuple[Track, Fix] | None:
+    """The track in the next frame and the fix that it gives, or None if it is lost."""
     camera, picture = frame.camera, _picture(frame)
     before, after = (
         dehomogenise(pose.apply_inverse(track.matches.seen.points))
@@ -120,6 +120,8 @@ def follow(
     fix = fix_of(
         map_, best, covariance.local(map_, best), "tracked", evidence, relocalizer.max_sigma
     )
+    if not isinstance(fix, Fix):
+        return None
     kept = arrived[best.errors < FOLLOWED_SIGMAS]
     followed = replace(
         track,
@@ -130,7 +132,7 @@ def follow(
         pixels=kept.positions * side,
         ground=then[best.errors < FOLLOWED_SIGMAS],
     )
-    return followed, replace(fix, unaided=False) if isinstance(fix, Fix) else fix
+    return followed, replace(fix, unaided=False)
 
 
 def _picture(frame: Frame) -> np.ndarray:

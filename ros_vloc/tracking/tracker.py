@@ -9,7 +9,7 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization.relocalizer import Relocalizer
 from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
 from ros_vloc.relocalization.scoring import Prior
-from ros_vloc.tracking.flow import MAX_STEP, Track, follow
+from ros_vloc.tracking.flow import Track, follow
 
 #: After a failed refresh, flow goes on alone for this many frames before the next try.
 REFRESH_PAUSE = 2
@@ -23,8 +23,6 @@ class Tracker:
         self._track: Track | None = Track.start(frame, fix)
         self._refresh: Iterator[None] | None = None
         self._owed = False
-        #: The stamp of the last frame that got a fix.
-        self._fixed = frame.stamp
 
     def advance(self, frame: Frame, expected: Pose) -> Result | None:
         """The next frame's result; None if the track is lost."""
@@ -36,28 +34,17 @@ class Tracker:
             followed = follow(self._relocalizer, last, frame, expected)
         if followed is None:
             return None
-        (track, result), is_fast = followed, frame.stamp - last.frame.stamp <= FAST_STEP
-        if isinstance(result, Refusal) and not (is_fast and frame.stamp - self._fixed <= MAX_STEP):
-            return None
-        self._track, self._pause, self._owed = track, max(0, self._pause - 1), True
-        result = self._refreshed(track, result, is_fast)
-        self._fixed = frame.stamp if isinstance(result, Fix) else self._fixed
-        return result
-
-    def _refreshed(self, track: Track, followed: Result, is_fast: bool) -> Result:
-        """Only ever by the coarse pass: in the time of a thorough search, sharper frames would come."""
-        is_weak = track.is_thin or isinstance(followed, Refusal)
-        if self._pause or not (is_weak or track.is_old):
-            return followed
-        assert followed.evidence.refined
-        frame, distance = track.frame, followed.evidence.refined.scene_distance
-        near = Prior.within(track.pose, metres=distance / 10, degrees=5)
-        if is_fast and not is_weak:
+        (self._track, fix), self._pause = followed, max(0, self._pause - 1)
+        track, self._owed = followed[0], True
+        if self._pause or not (track.is_thin or track.is_old):
+            return fix
+        near = Prior.within(track.pose, metres=fix.scene_distance / 10, degrees=5)
+        if not track.is_thin and frame.stamp - last.frame.stamp <= FAST_STEP:
             self._refresh = self._refresh or self._refreshing(frame, near)
-            return followed
+            return fix
         self._refresh, found = None, self._relocalizer.locate(frame, [near], thorough=False)
         self._take(frame, found)
-        return found if isinstance(found, Fix) or found.reason is Reason.SCENE_CHANGED else followed
+        return found if isinstance(found, Fix) or found.reason is Reason.SCENE_CHANGED else fix
 
     def catch_up(self) -> None:
         """Do the step of a refresh that is due before the next frame."""
