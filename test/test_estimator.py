@@ -111,6 +111,14 @@ def test_slow_or_late_frames_keep_the_state_tracking(rate, late, odometry):
     assert result.worst < 0.25 and (odometry is None or all(result.beliefs[round(late * HZ) :]))
 
 
+def test_a_shaken_camera_that_misses_a_few_frames_needs_no_confirmation():
+    def truth(t):
+        return on_floor(0, 0, 0.3 * np.sin(5 * t))
+
+    result = run(3, truth, None, blind(truth, 1.45, 1.6), rate=20)
+    assert result.during(0) == {"tracking"} and result.estimator.arbiter.resets == 1
+
+
 def test_a_drone_far_above_its_scene_is_tracking_and_coasts_for_longer():
     result = run(8, straight(8), seen=blind(straight(8), 6), distance=165)
     assert result.during(0, 6) == {"tracking"} and result.during(7) == {"coasting"}

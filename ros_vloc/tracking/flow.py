@@ -35,6 +35,8 @@ FOLLOWED_SIGMAS = 6.0
 #: Specks of up to this many pixels may be fixed in the picture, as a projector's dots are. What lies
 #: under the points, without them, must keep this correlation with what did at the start.
 SPECK_PIXELS, SAME_GROUND = 5, 0.65
+#: Right on a corner the contrast is faint, and blur alone would change it.
+_CROSS = 4 * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 
 
 @dataclass(frozen=True)
@@ -142,15 +144,16 @@ def _picture(frame: Frame) -> np.ndarray:
 
 
 def _ground(picture: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The local contrast at each point, once bright specks are taken out."""
+    """The local contrast at and round each point, once bright specks are taken out."""
     plain = cv2.morphologyEx(picture, cv2.MORPH_OPEN, np.ones((SPECK_PIXELS,) * 2, np.uint8))
     near, wide = (cv2.blur(plain, (size, size)) for size in (SPECK_PIXELS, 3 * SPECK_PIXELS))
-    x, y = np.clip(points.round(), 0, np.subtract(picture.shape[::-1], 1)).astype(int).T
+    spots = np.clip(points.round()[:, None] + _CROSS, 0, np.subtract(picture.shape[::-1], 1))
+    x, y = np.moveaxis(spots.astype(int), 2, 0)
     return np.asarray(near[y, x].astype(float) - wide[y, x])
 
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
+    return float(np.vdot(first, second) / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
 
 
 def _flow(
@@ -161,7 +164,7 @@ def _flow(
         second,
         start.astype(np.float32),
         guess.astype(np.float32),
-        winSize=(13, 13),
+        winSize=(16, 16),  # whole vectors, so faster than a smaller one
         maxLevel=levels,
         criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 0.02),
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,

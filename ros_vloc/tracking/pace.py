@@ -11,6 +11,8 @@ from ros_vloc.geometry.frame import SECOND
 FRESH_GAPS, LEAST_FRESH, MOST_FRESH = 2.5, SECOND // 2, 3 * SECOND
 #: With frames further apart than this, waiting for the next one confirms little.
 SPARSE = SECOND // 3
+#: A fast camera that misses a few frames is held to no more than a slow one that misses none.
+LEAST_STEP = SECOND // 5
 
 
 class Pace:
@@ -57,4 +59,4 @@ class Pace:
         usual = round(median(self._gaps)) if self._gaps else 0
         if usual > SPARSE:
             return max(usual, self._gaps[-1])
-        return max(usual, min(self._gaps[-1], SPARSE)) if self._gaps else SPARSE
+        return max(usual, LEAST_STEP, min(self._gaps[-1], SPARSE)) if self._gaps else SPARSE
