@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -17,10 +20,11 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization.guided import match_guided
 from ros_vloc.relocalization.hooks import Hooks
 from ros_vloc.relocalization.relocalizer import Relocalizer
-from ros_vloc.relocalization.result import Fix, Result
+from ros_vloc.relocalization.result import Fix, Reason, Result
 from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.store.reader import Map
-from ros_vloc.tracking.tracker import Tracker
+from ros_vloc.tracking.flow import MAX_STEP
+from ros_vloc.tracking.tracker import FAST_STEP, Tracker
 
 
 class Follower:
@@ -30,6 +34,9 @@ class Follower:
         self.stopwatch = self.relocalizer.stopwatch
         self._threads = ThreadpoolController()
         self._trackers: dict[str, Tracker] = {}
+        #: By camera, the stamps of its last frame and of its last fix.
+        self._seen: dict[str, int] = {}
+        self._fixed: dict[str, int] = {}
 
     def prepare(self, camera: Camera) -> None:
         """Load the engines for a camera now, and not in the middle of a run."""
@@ -60,19 +67,22 @@ class Follower:
         `leads` are other places to look.
         """
         expect("frame", frame, Frame)
+        name = frame.camera_name
         with self._one_blas_thread():
-            tracker = self._trackers.get(frame.camera_name)
-            if (
-                expected
-                and tracker
-                and (result := tracker.advance(frame, expected.map_from_camera))
-            ):
-                return result
-            self.forget(frame.camera_name)
-            result = self.relocalizer.locate(frame, [expected, *leads] if expected else leads)
-            if isinstance(result, Fix):
-                self._trackers[frame.camera_name] = Tracker(self.relocalizer, frame, result)
-            return result
+            tracker = self._trackers.get(name)
+            result = (
+                tracker.advance(frame, expected.map_from_camera) if expected and tracker else None
+            )
+            if result is None:
+                self.forget(name)
+                priors = [expected, *leads] if expected else leads
+                result = self._searched(frame, priors, bool(expected) and self._is_rushed(frame))
+                if isinstance(result, Fix):
+                    self._trackers[name] = Tracker(self.relocalizer, frame, result)
+        self._seen[name] = frame.stamp
+        if isinstance(result, Fix):
+            self._fixed[name] = frame.stamp
+        return result
 
     def catch_up(self) -> None:
         """Work that the next `locate` would begin with. Call it once a result has been sent on."""
@@ -82,6 +92,25 @@ class Follower:
 
     def forget(self, camera_name: str) -> None:
         self._trackers.pop(camera_name, None)
+
+    def _is_rushed(self, frame: Frame) -> bool:
+        """Whether frames come at camera rate, and one has only just had a fix."""
+        gap, blind = (
+            frame.stamp - stamps.get(frame.camera_name, -math.inf)
+            for stamps in (self._seen, self._fixed)
+        )
+        return 0 < gap <= FAST_STEP and blind <= MAX_STEP
+
+    def _searched(self, frame: Frame, priors: Sequence[Prior], is_rushed: bool) -> Result:
+        """In a rush, the learned matcher is not run for precision: many frames would pass meanwhile."""
+        searcher = self.relocalizer.searcher
+        if is_rushed and searcher.method.match:
+            plain = copy.copy(self.relocalizer)
+            plain.searcher = replace(searcher, method=replace(searcher.method, match=None))
+            result = plain.locate(frame, priors)
+            if isinstance(result, Fix) or result.reason is Reason.IMPRECISE:
+                return result
+        return self.relocalizer.locate(frame, priors)
 
     def _one_blas_thread(self) -> AbstractContextManager[object]:
         """The matrices here are small, and BLAS's idle threads would spin on the networks' cores."""
