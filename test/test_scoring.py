@@ -156,7 +156,7 @@ def test_a_rolling_shutter_is_fitted_only_where_there_is_one(seed):
 def by_cell(expected, found):
     centres = (np.mgrid[:6, :6][::-1].reshape(2, -1).T + 0.5) / 6
     flags = [np.arange(due) < count for due, count in zip(expected, found, strict=True)]
-    return Guided(None, centres.repeat(expected.astype(int), axis=0), np.concatenate(flags))
+    return Guided(None, centres.repeat(expected.astype(int), axis=0), np.concatenate(flags), None)
 
 
 @seeds
@@ -164,9 +164,23 @@ def test_landmarks_missed_all_round_speak_for_a_screen_and_those_on_one_side_do_
     known = np.random.default_rng(seed).uniform(0, 1, (400, 2))
     on_screen, in_view = np.abs(known - 0.5).max(axis=1) < 0.35, known[:, 0] < 0.5
     screen, hidden = (
-        scoring.enclosure(Guided(None, known, x), known[x]) for x in (on_screen, in_view)
+        scoring.enclosure(Guided(None, known, x, None), known[x], np.ones(400))
+        for x in (on_screen, in_view)
     )
     assert screen > 200 and hidden == 0
+
+
+@seeds
+def test_near_landmarks_are_excused_by_a_move_that_far_ones_hardly_show(seed):
+    rng = np.random.default_rng(seed)
+    ahead = Hypothesis(TRUTH, matches_at(rng, 200, window=(-0.6, 0.6, -0.6, 0.6), depths=(30, 50)))
+    known = np.r_[ahead.matches.positions, matches_at(rng, 400).positions]
+    far = ~scoring.is_beyond(scoring.outline_of(ahead.matches.positions), known)
+    street, screen = (
+        scoring.unexcused(Guided(None, known, far, np.where(far, 40, sides)), ahead, baseline=2)
+        for sides in (5, 40)
+    )
+    assert np.all(np.multiply(street, 5) < screen)
 
 
 def test_landmarks_that_are_missed_count_only_where_another_pose_finds_its_own():

@@ -133,6 +133,31 @@ def poster(views: Sequence[Frame], share: float) -> Change:
     return change
 
 
+def crowded(share: float) -> Change:
+    """People or cars, of no mapped look, stand here and there and hide this share of the view."""
+
+    def change(frame: Frame, rng: np.random.Generator) -> Frame:
+        size, hidden = frame.camera.size, np.zeros(frame.image.shape, np.uint8)
+        while hidden.mean() < share:
+            centre, radii = rng.uniform([(0, 0.4), (0.05, 0.15)], [(1, 0.9), (0.12, 0.45)]) * size
+            cv2.ellipse(hidden, centre.astype(int), radii.astype(int), 0, 0, 360, 1, -1)
+        crowd = dead_leaves(*size, int(rng.integers(1000, 2000)))
+        return with_image(frame, np.where(hidden, cv2.GaussianBlur(crowd, (0, 0), 1), frame.image))
+
+    return change
+
+
+def lamplit(share: float) -> Change:
+    """Pools of light cover this share of the view, and the rest is next to black."""
+
+    def change(frame: Frame, rng: np.random.Generator) -> Frame:
+        field = cv2.resize(rng.normal(0, 1, (4, 5)), frame.camera.size, None, 0, 0, cv2.INTER_CUBIC)
+        light = 1 / (1 + np.exp(-6 * (field - np.quantile(field, 1 - share))))
+        return with_image(frame, frame.image * (0.02 + light) + rng.normal(0, 3, light.shape))
+
+    return change
+
+
 def miscalibrated(share: float) -> Change:
     def change(frame: Frame, _: np.random.Generator) -> Frame:
         c = frame.camera
@@ -271,6 +296,8 @@ def degradations(mapped: Sequence[Frame]) -> dict[str, tuple[Change, float]]:
         "overexposure, gain 4 to 9": (between(exposed, 4, 9), 0.1),
         "30 to 55% of the lens covered": (between(covered, 0.3, 0.55), 0.7),
         "65 to 85% of the lens covered": (between(covered, 0.65, 0.85), 0.1),
+        "a crowd hides 20 to 50%": (between(crowded, 0.2, 0.5), 0.7),
+        "lamps light 25 to 60%": (between(lamplit, 0.25, 0.6), 0.7),
         "blurred and half covered": (
             both(between(blurred, 13, 25), between(covered, 0.4, 0.6)),
             0.1,

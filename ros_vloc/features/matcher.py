@@ -15,7 +15,7 @@ from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features
 from ros_vloc.runtime.graph import Arrays, Graph, Network, Runtime
 
-#: A matcher sees each image's strongest keypoints only: its time grows faster than their number.
+#: A matcher sees only so many of each image's keypoints: its time grows faster than their number.
 MATCHER_KEYPOINTS = 512
 #: A CPU also has engines for fewer. Only with fixed sizes does OpenVINO gain from integers.
 CPU_SLOTS = (192, 320, MATCHER_KEYPOINTS)
@@ -81,7 +81,7 @@ class LearnedMatcher:
         counts = (min(count, MATCHER_KEYPOINTS) for count in (len(first), max(map(len, seconds))))
         needed = ROOM * math.sqrt(math.prod(counts))
         slots = next(slots for slots in self._slots if slots >= needed)
-        if slots < MATCHER_KEYPOINTS:  # on a CPU, which takes one pair at a time
+        if not self._runtime.place:  # a CPU takes one pair at a time
             own, other = _likeliest(first, seconds[0], slots)
             (found,) = self._run([(first[own], seconds[0][other])], slots, 1)
             return [np.stack([own[found[:, 0]], other[found[:, 1]]], axis=1)]
@@ -128,7 +128,7 @@ class LearnedMatcher:
 
 def _likeliest(first: Features, second: Features, slots: int) -> list[np.ndarray]:
     """The rows of each image whose descriptors have the clearest partners in the other."""
-    sides = [x.descriptors[:MATCHER_KEYPOINTS] for x in (first, second)]
+    sides = first.descriptors, second.descriptors
     if max(map(len, sides)) <= slots:
         return [np.arange(len(side)) for side in sides]
     odds = np.exp(_SHARPNESS * (sides[0] @ sides[1].T))

@@ -26,10 +26,8 @@ def challenge(search: Search) -> None:
     places = [search.around(pose, leader.scene_distance) for pose in doubles]
     ledger.match(view, [index for near in places for index in near[:2]])
     _by_its_outskirts(search, leader)
-    own = {*leader.keyframes, *search.seeing(leader)}
-    own |= {*search.map_.keyframe(leader.keyframes[0]).neighbours.tolist()}
     if learned:
-        places.append(_elsewhere(search, own))
+        places.append(_elsewhere(search, leader))
         ledger.match_learned(view, [index for near in places for index in near[:1]])
     search.solve()
     if len(search.contenders) > 1:
@@ -40,25 +38,32 @@ def challenge(search: Search) -> None:
         # A rival drops out once a turn has left it with little more than chance gives.
         rivals = [each for each in search.contenders if turn == 1 or is_sure([each], PROMISING)]
         # One that sees the leader's keyframes has had the leader's matches.
+        own = _keyframes_of(search, leader)
         places = [near for near in map(search.seeing, rivals) if not own.issuperset(near[:1])]
         ledger.match_learned(view, [index for near in places for index in near[:turn]])
         search.solve()
     _by_a_mirror(search, learned)
 
 
+def _keyframes_of(search: Search, leader: Hypothesis) -> set[int]:
+    neighbours = search.map_.keyframe(leader.keyframes[0]).neighbours.tolist()
+    return {*leader.keyframes, *search.seeing(leader), *neighbours}
+
+
 def _by_its_outskirts(search: Search, leader: Hypothesis) -> None:
     """A large object that has moved draws retrieval to itself, so the rest is searched alone."""
     view = search.view
     beyond = is_beyond(outline_of(leader.inliers.positions), view.query.positions)
-    if view not in search.outskirts and beyond.mean() > MUCH_BEYOND:
+    if view not in search.outskirts_searched and beyond.mean() > MUCH_BEYOND:
+        search.outskirts_searched.add(view)
         with search.searcher.stopwatch("retrieval"):
-            rest = search.outskirts[view] = search.searcher.viewer.part(view, beyond)
+            rest = search.searcher.viewer.part(view, beyond)
         search.ledger.match(rest, rest.ranked[:FIRST_CANDIDATES])
 
 
-def _elsewhere(search: Search, own: set[int]) -> list[int]:
-    """The keyframes of other places that agree nearly as well as the leader's `own`."""
-    agreements = search.ledger.agreements()
+def _elsewhere(search: Search, leader: Hypothesis) -> list[int]:
+    """The keyframes of other places that agree nearly as well as the leader's own."""
+    own, agreements = _keyframes_of(search, leader), search.ledger.agreements()
     least = CONTENDING_SHARE * max(agreements.get(index, 0) for index in own)
     return [index for index, each in agreements.items() if index not in own and each >= least]
 
@@ -69,7 +74,7 @@ def _by_a_mirror(search: Search, learned: int) -> None:
     if view not in search.mirrors:
         search.mirrors[view] = _mirror_of(search, view)
     mirror = search.mirrors[view]
-    share = ledger.best_agreement(mirror) / max(1, ledger.best_agreement(view))
+    share = ledger.share_of_agreement(mirror, view)
     if share < MIRROR_SHARE:
         return
     ledger.match(mirror, mirror.ranked[: len(ledger.nearest[view])])
@@ -91,8 +96,7 @@ def _mirror_of(search: Search, view: View) -> View:
         mirror = viewer.likeliest(view, (0, *turns), True, by_layout=not sure)
     if steers_poorly or not sure or mirror.scores[0] >= CONTENDING_SHARE * view.scores[0]:
         ledger.match(mirror, mirror.ranked[:2])
-    hint = ledger.best_agreement(mirror) / max(1, ledger.best_agreement(view))
-    if steers_poorly and hint > CONTENDING_SHARE / 3:
+    if steers_poorly and ledger.share_of_agreement(mirror, view) > CONTENDING_SHARE / 3:
         mirror = viewer.extracted(mirror, mirror.turn)
         ledger.match(mirror, mirror.ranked[:2])
     return mirror

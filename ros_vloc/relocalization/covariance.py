@@ -38,7 +38,7 @@ def sources_of_error(map_: Map, hypothesis: Hypothesis, blur: float = 0) -> np.n
     and clock. They move every fix, and bend the landmarks in ways that only a new viewpoint shows.
     """
     independent, shared = hypothesis.covariances()
-    parallax = hypothesis.parallax(map_.positions)
+    parallax = hypothesis.baseline(map_.positions) / hypothesis.scene_distance
     degrees = min(map_.quality.degrees_sigma, ROUGH_DEGREES)
     shift = min(
         map_.quality.position_sigma, math.radians(ROUGH_DEGREES) * hypothesis.scene_distance

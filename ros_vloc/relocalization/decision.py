@@ -12,6 +12,7 @@ from ros_vloc.geometry.pose import largest_sigmas
 from ros_vloc.relocalization import covariance, scoring
 from ros_vloc.relocalization.challenge import challenge
 from ros_vloc.relocalization.fitted import FITTED, Fitted
+from ros_vloc.relocalization.guided import Guided
 from ros_vloc.relocalization.hypotheses import Hypothesis, flipped, recalibrated
 from ros_vloc.relocalization.polishing import polished
 from ros_vloc.relocalization.result import Reason
@@ -106,7 +107,7 @@ def _against_all(
     rivals = [each for each in search.hypotheses if each is not leader]
     refined = polished(leader, guided[leader].matches, search.keyframes_for(leader))
 
-    misses = scoring.unexcused(guided[leader], refined, refined.parallax(search.map_.positions))
+    misses = scoring.unexcused(guided[leader], refined, refined.baseline(search.map_.positions))
     alternatives = [scoring.unknown_place(leader, favour(leader))]
     alternatives += [
         scoring.other_place(leader, rival, favours[rival] - favours[leader]) for rival in rivals
@@ -124,7 +125,8 @@ def _against_all(
     if twin := flipped(leader):
         alternatives.append(scoring.planar_flip(leader, twin, favour(twin) - favour(leader)))
     if search.mirrored:
-        alternatives.append(scoring.mirror(leader, search.mirrored, favour(leader)))
+        lead = favour(leader) + _lead_over_mirror(search, search.mirrored, guided[leader])
+        alternatives.append(scoring.mirror(leader, search.mirrored, lead))
     # The lens must not get the credit for what the shutter explains.
     stated = Hypothesis(refined.pose, leader.matches, refined.lens)
     if other := recalibrated(stated):
@@ -133,6 +135,14 @@ def _against_all(
         stage, scoring.judge(alternatives, fitted), (leader, *rivals), (*alternatives,)
     )
     return _with_fit(decision, search, refined, fitted)
+
+
+def _lead_over_mirror(search: Search, mirrored: Hypothesis, own: Guided) -> float:
+    """A symmetric building's two sides part as twin places do: by the landmarks that each misses."""
+    if not scoring.is_sure([mirrored]):
+        return 0.0
+    theirs = search.guided(mirrored, search.mirrors[search.view].query)
+    return scoring.missed(theirs, own) - scoring.missed(own, theirs)
 
 
 def _with_fit(decision: Decision, search: Search, refined: Hypothesis, fitted: Fitted) -> Decision:

@@ -29,15 +29,21 @@ class Guided:
     #: The positions of the keypoints that have a landmark where they are, and which look like it.
     known: np.ndarray
     is_found: np.ndarray
+    #: How far away the nearest of each one's landmarks is.
+    ranges: np.ndarray
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        return squares_of(self.known, CELLS)
 
     @cached_property
     def expected(self) -> np.ndarray:
         """How many of those each cell has."""
-        return np.bincount(squares_of(self.known, CELLS), minlength=CELLS**2)
+        return np.bincount(self.cells, minlength=CELLS**2)
 
     @cached_property
     def found(self) -> np.ndarray:
-        return np.bincount(squares_of(self.known, CELLS), self.is_found, CELLS**2)
+        return np.bincount(self.cells, self.is_found, CELLS**2)
 
 
 def match_guided(
@@ -45,18 +51,15 @@ def match_guided(
 ) -> Guided:
     """Each landmark with the likest keypoint near its projection."""
     if not keyframes:
-        return Guided(NO_MATCHES, np.empty((0, 2)), np.empty(0, bool))
+        return Guided(NO_MATCHES, np.empty((0, 2)), np.empty(0, bool), np.empty(0))
     landmarks, order = [each.landmarks for each in keyframes], np.argsort(query.rays[:, 0])
-    counts, (is_known, is_found) = (
-        [len(each.ids) for each in landmarks],
-        np.zeros((2, len(query)), bool),
-    )
+    counts, ranges = [len(each.ids) for each in landmarks], np.full(len(query), np.inf)
     viewpoints = pose.apply_inverse(np.array([each.pose.translation for each in keyframes]))
     nearby = _nearby(
         pose.apply_inverse(np.concatenate([each.points for each in landmarks])),
         viewpoints.repeat(counts, axis=0),
         distinct(np.concatenate([each.ids for each in landmarks]).astype(np.int64))[0],
-        *(query.rays[order], GUIDED_PIXELS * query.pixel_sizes[order], order, is_known),
+        *(query.rays[order], GUIDED_PIXELS * query.pixel_sizes[order], order, ranges),
     )
     starts = np.cumsum([0, *counts[:-1]])
     parts = np.split(nearby, np.searchsorted(nearby[:, 0], starts[1:]))
@@ -65,9 +68,10 @@ def match_guided(
     likeness = memory.likeness([memory.kept(k.descriptors) for k in landmarks], offered, pairs)
     alike = [own[each > least] for own, each in zip(pairs, likeness, strict=True)]
     matches, merits = Matches.of(query, keyframes, alike), np.concatenate(likeness)
+    is_known, is_found = np.isfinite(ranges), np.zeros(len(query), bool)
     is_found[nearby[merits > least, 1]] = True
     chosen = matches[matches.one_to_one(merits[merits > least])]
-    return Guided(chosen, query.positions[is_known], is_found[is_known])
+    return Guided(chosen, query.positions[is_known], is_found[is_known], ranges[is_known])
 
 
 @compiled
@@ -78,11 +82,11 @@ def _nearby(
     rays: np.ndarray,
     reaches: np.ndarray,
     order: np.ndarray,
-    is_known: np.ndarray,
+    ranges: np.ndarray,
 ) -> np.ndarray:
     """Rows of the `local` landmarks, each from the first viewpoint that will do, and of keypoints in reach.
 
-    `rays` are sorted by x, and `order` gives their keypoints' rows, for which `is_known` is filled in.
+    `rays` are sorted by x, and `order` gives their keypoints' rows, for which `ranges` is filled in.
     """
     pairs, is_sought = np.empty((MOST_NEARBY * len(local), 2), np.int64), np.zeros(len(local))
     count, widest = 0, 0.0
@@ -108,7 +112,7 @@ def _nearby(
                 break
             apart, reach = (rays[index, 0] - x) ** 2 + (rays[index, 1] - y) ** 2, reaches[index]
             if apart < (KNOWN_REACHES * reach) ** 2:
-                is_known[order[index]] = True
+                ranges[order[index]] = min(ranges[order[index]], np.sqrt(now))
                 if apart < reach**2 and count < most:
                     pairs[count, 0], pairs[count, 1], count = row, order[index], count + 1
     return pairs[:count]

@@ -104,10 +104,10 @@ class Hypothesis:
     def scene_distance(self) -> float:
         return _median(np.linalg.norm(self.inliers.seen.points - self.pose.translation, axis=1))
 
-    def parallax(self, keyframe_positions: np.ndarray) -> float:
-        """With the nearest of the views that its inliers were mapped from, in radians."""
+    def baseline(self, keyframe_positions: np.ndarray) -> float:
+        """To the nearest of the views that its inliers were mapped from."""
         offsets = keyframe_positions[self.keyframes[:6]] - self.pose.translation
-        return float(np.linalg.norm(offsets, axis=1).min() / self.scene_distance)
+        return float(np.linalg.norm(offsets, axis=1).min())
 
     def covariances(self) -> tuple[np.ndarray, np.ndarray]:
         """The pose's, by independent noise and by errors that the matches in a sixteenth of it share."""

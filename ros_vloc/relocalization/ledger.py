@@ -7,25 +7,35 @@ from collections.abc import Iterable
 from ros_vloc.features.method import Method
 from ros_vloc.relocalization.matching import Matches, Nearest, match_learned, match_nearest
 from ros_vloc.relocalization.views import View
+from ros_vloc.retrieval.shortlist import Shortlist
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
 
 class Ledger:
-    """No view meets a keyframe twice in one way."""
+    """No view meets a keyframe twice in the same way."""
 
     def __init__(self, map_: Map, method: Method, stopwatch: Stopwatch) -> None:
         self._map, self._method, self._stopwatch = map_, method, stopwatch
         self.nearest: dict[View, dict[int, Nearest]] = {}
         self.learned: dict[tuple[View, int], Matches] = {}
+        #: While this is set, nearest neighbours are sought by short descriptors.
+        self.shortlist: Shortlist | None = None
 
     def match(self, view: View, keyframes: Iterable[int]) -> None:
         known, map_ = self.nearest.setdefault(view, {}), self._map
         if fresh := [index for index in dict.fromkeys(keyframes) if index not in known]:
             with self._stopwatch("matching"):
                 loaded = [map_.keyframe(index) for index in fresh]
-                found = match_nearest(view.query, loaded, map_.kind.least_similarity)
+                listed = self.shortlist.partners(view.sketch, fresh) if self.shortlist else ()
+                found = match_nearest(view.query, loaded, map_.kind.least_similarity, listed)
             known.update(zip(fresh, found, strict=True))
+
+    def match_in_full(self) -> None:
+        """Replace every match by short descriptors: a hard frame needs the few that those lose."""
+        made, self.nearest, self.shortlist = self.nearest, {}, None
+        for view, keyframes in made.items():
+            self.match(view, keyframes)
 
     def match_learned(self, view: View, keyframes: Iterable[int]) -> None:
         fresh = self.unlearned(view, keyframes)
@@ -46,6 +56,9 @@ class Ledger:
 
     def best_agreement(self, view: View) -> float:
         return max((each.agreement for each in self.nearest.get(view, {}).values()), default=0)
+
+    def share_of_agreement(self, view: View, other: View) -> float:
+        return self.best_agreement(view) / max(1, self.best_agreement(other))
 
     def agreements(self, mirrored: bool = False) -> dict[int, float]:
         """Each keyframe's with the view that suits it most, best first."""

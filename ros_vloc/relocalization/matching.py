@@ -11,14 +11,17 @@ import numpy as np
 from ros_vloc.compiled import compiled
 from ros_vloc.features.memory import memory_of
 from ros_vloc.features.method import Method
-from ros_vloc.features.nearest import distinct
+from ros_vloc.features.nearest import Partners, distinct
 from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.pnp import Correspondences, row_numbers
 from ros_vloc.retrieval.layout import STRONGEST, agreement, positions_in
 from ros_vloc.store.records import MapKeyframe
 
-RATIO = 0.9
-#: A match that fails that ratio is kept if it agrees with the rest this share as well as any does.
+#: A clear match's distance is under this share of the runner-up's. Short descriptors' scatter more.
+RATIO, SHORTLIST_RATIO = 0.9, 0.85
+#: A match that is not clear may be this much less alike.
+LENIENCE = 0.1
+#: It is kept if it agrees with the rest this share as well as any does.
 AGREEING_SHARE = 0.2
 #: A match that was chosen by its context is often a neighbour of the right keypoint.
 CONTEXTUAL_SIGMAS = 2.0
@@ -132,21 +135,29 @@ class Nearest:
 
 
 def match_nearest(
-    query: QueryFeatures, keyframes: Sequence[MapKeyframe], least: float
+    query: QueryFeatures,
+    keyframes: Sequence[MapKeyframe],
+    least: float,
+    shortlisted: Sequence[Partners] = (),
 ) -> list[Nearest]:
+    """Among the `shortlisted` partners for each keyframe, if there are such."""
     offered = query.features.descriptors[:STRONGEST]
     memory, positions, found = memory_of(offered), positions_in(query.features), []
     blocks = [memory.kept(each.landmarks.descriptors)[:STRONGEST] for each in keyframes]
-    ids = [each.landmarks.ids[:STRONGEST] for each in keyframes]
-    for keyframe, partners in zip(
-        keyframes, memory.partners(blocks, offered, least - 0.1, ids), strict=True
-    ):
-        rows, columns = partners.pairs.T
-        score, triangles = agreement(positions_in(keyframe.features)[rows], positions[columns])
-        clear = partners.are_clear(RATIO) & (partners.best >= least)
+    if every := shortlisted:
+        likenesses = memory.likeness(blocks, offered, [each.pairs for each in every])
+    else:
+        ids = [each.landmarks.ids[:STRONGEST] for each in keyframes]
+        every = memory.partners(blocks, offered, least - LENIENCE, ids)
+        likenesses = [each.best for each in every]
+    for keyframe, partners, likeness in zip(keyframes, every, likenesses, strict=True):
+        clear = partners.are_clear(SHORTLIST_RATIO if shortlisted else RATIO) & (likeness >= least)
+        alike = likeness >= least - LENIENCE
+        pairs, clear = partners.pairs[alike], clear[alike]
+        theirs = positions_in(keyframe.features).take(pairs[:, 0], axis=0)
+        score, triangles = agreement(theirs, positions.take(pairs[:, 1], axis=0))
         kept = clear | (triangles > AGREEING_SHARE * triangles.max(initial=0))
-        matches = Matches.of(query, [keyframe], [partners.pairs[kept]], ~clear[kept])
-        found.append(Nearest(matches, score))
+        found.append(Nearest(Matches.of(query, [keyframe], [pairs[kept]], ~clear[kept]), score))
     return found
 
 

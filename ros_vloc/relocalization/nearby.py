@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 from scipy.spatial import cKDTree
 
@@ -18,6 +20,7 @@ DOUBLE_REACH, DOUBLES_CONSIDERED, MOST_DOUBLES = 2.0, 12, 2
 class Neighbourhoods:
     def __init__(self, map_: Map) -> None:
         self._map, self._tree = map_, cKDTree(map_.positions)
+        self._move = cache(lambda row: Pose.from_values(map_.lookalikes[row, 3:]))
 
     def scene_distance(self, pose: Pose) -> float:
         """As the nearest keyframe saw it."""
@@ -50,7 +53,7 @@ class Neighbourhoods:
         distances = np.linalg.norm(known[:, :3] - pose.translation, axis=1) / scene_distance
         for row in top(-distances, DOUBLES_CONSIDERED) if len(known) else ():
             if distances[row] < DOUBLE_REACH and len(poses) <= MOST_DOUBLES:
-                double = Pose.from_values(known[row, 3:]) @ pose
+                double = self._move(int(row)) @ pose
                 if all(double.distance_to(other)[0] > scene_distance / 5 for other in poses):
                     poses.append(double)
         return poses[1:]

@@ -95,7 +95,7 @@ def _by_nearest(
 ) -> Iterator[str]:
     if len(query) < MIN_KEYPOINTS:
         return
-    search.look(query, extract)
+    search.look(query, extract, coarse=stage == "coarse")
     yield stage
     first = len(search.views) == 1
     if first and search.roll(by_layout=False):

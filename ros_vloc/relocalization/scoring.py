@@ -237,13 +237,17 @@ def shortfalls(own: Guided, most: np.ndarray | float = math.inf) -> np.ndarray:
     return np.asarray(np.maximum((1 - LUCK) * due + own.found * math.log(LUCK), 0))
 
 
-def unexcused(own: Guided, refined: Hypothesis, parallax: float) -> tuple[float, float]:
-    """The cells' shortfalls and the enclosure, as far as a new viewpoint would not cause them."""
-    excuse = 1 + (parallax / EXCUSING_PARALLAX) ** 2
-    return float(shortfalls(own).sum() / excuse), enclosure(own, refined.inliers.positions) / excuse
+def unexcused(own: Guided, refined: Hypothesis, baseline: float) -> tuple[float, float]:
+    """The cells' shortfalls and the enclosure, as far as a new viewpoint would not cause them.
+
+    What is near, such as the road before a car, looks different after a much shorter `baseline`.
+    """
+    weights = 1 / (1 + (baseline / own.ranges / EXCUSING_PARALLAX) ** 2)
+    by_cell = np.bincount(own.cells, weights, CELLS**2) / np.maximum(own.expected, 1)
+    return float(shortfalls(own) @ by_cell), enclosure(own, refined.inliers.positions, weights)
 
 
-def enclosure(own: Guided, inliers: np.ndarray) -> float:
+def enclosure(own: Guided, inliers: np.ndarray, weights: np.ndarray) -> float:
     """The nats of the landmarks missed round the inliers, but for those on the worst side.
 
     Something in the way hides one side of a true pose's view. A screen's picture ends on all.
@@ -252,16 +256,15 @@ def enclosure(own: Guided, inliers: np.ndarray) -> float:
     beyond = own.known @ _SIDES > bounds
     inside = ~beyond.any(axis=1)
     rate = np.count_nonzero(own.is_found & inside) / (np.count_nonzero(inside) + 1)
-    lost = beyond[~inside & ~own.is_found]
-    return float((len(lost) - lost.sum(axis=0).max()) * -math.log1p(-(1 - LUCK) * rate))
+    lost = weights * (~inside & ~own.is_found)
+    return float((lost.sum() - (lost @ beyond).max()) * -math.log1p(-(1 - LUCK) * rate))
 
 
 def missed(own: Guided, other: Guided) -> float:
     """Only as far as another pose finds its landmarks in those cells, which shows that they are not hidden."""
     nats = np.sort(shortfalls(own, other.found))
-    nats[-1] = nats[
-        -2
-    ]  # of two identical places, one has often been mapped better in some one cell
+    # Of two identical places, one has often been mapped better in some one cell.
+    nats[-1] = nats[-2]
     likelihoods = np.exp(-np.maximum(nats - STRAY_NATS, 0))
     return float(abs(np.log(UNMATCHABLE + (1 - UNMATCHABLE) * likelihoods).sum()))
 

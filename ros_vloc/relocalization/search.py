@@ -1,4 +1,4 @@
-"""Gathering one frame's matches, and the poses that they allow. The matches only ever grow."""
+"""Gathering one frame's matches, and the poses that they allow."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ros_vloc.features.views import QueryFeatures
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization.guided import Guided, match_guided
-from ros_vloc.relocalization.hypotheses import MOST_HYPOTHESES, Hypothesis, propose
+from ros_vloc.relocalization.hypotheses import FAINTEST_RIVAL, MOST_HYPOTHESES, Hypothesis, propose
 from ros_vloc.relocalization.ledger import Ledger
 from ros_vloc.relocalization.matching import NO_MATCHES, Matches
 from ros_vloc.relocalization.nearby import Neighbourhoods
@@ -84,9 +84,9 @@ class Search:
         self.mirrored: Hypothesis | None = None
         #: The best that any keyframe's layout has agreed with a view's.
         self.best_layout = 0.0
-        #: Of the views that have been challenged: each one's mirror image, and its part beyond the leader.
+        #: Each challenged view's mirror image, and those whose part beyond the leader was searched.
         self.mirrors: dict[View, View] = {}
-        self.outskirts: dict[View, View] = {}
+        self.outskirts_searched: set[View] = set()
         self._laid_out: list[int] = []
         self._turns: list[_Turn] = []
         self._half_view = np.ones(2)
@@ -99,8 +99,9 @@ class Search:
 
     @property
     def contenders(self) -> list[Hypothesis]:
-        """The poses that chance would not have given."""
-        return [each for each in self.hypotheses if each.score > by_chance(each)]
+        """The poses that chance would not have given, and that could compete."""
+        least = FAINTEST_RIVAL * max((len(each.inliers) for each in self.hypotheses), default=0)
+        return [h for h in self.hypotheses if h.score > by_chance(h) and len(h.inliers) >= least]
 
     @cached_property
     def blur(self) -> float:
@@ -114,8 +115,9 @@ class Search:
     def steered(self, found: QueryFeatures) -> QueryFeatures:
         return self.searcher.viewer.steered(found, self._turn())
 
-    def look(self, found: QueryFeatures, extract: Extract | None = None) -> None:
+    def look(self, found: QueryFeatures, extract: Extract | None, coarse: bool) -> None:
         """Add a pass at another scale."""
+        self.ledger.shortlist = self.searcher.viewer.shortlist if coarse else None
         with self.searcher.stopwatch("retrieval"):
             (view,) = self.searcher.viewer.views(found, extract, [self._turn()])
             self._half_view = np.abs(found.rays).max(axis=0)
@@ -128,6 +130,9 @@ class Search:
 
     def widen(self) -> None:
         """Rank the candidates again by their layout, and match the best of those too."""
+        if self.ledger.shortlist:
+            self.ledger.match_in_full()
+            self._solved = {False: 0, True: 0}
         listed = self.candidates
         if len(self.views) > 1:
             listed = [*{*listed[:LAID_OUT_AGAIN], *self._laid_out[:LAID_OUT_AGAIN]}]

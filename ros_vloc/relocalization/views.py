@@ -15,6 +15,7 @@ from ros_vloc.features.types import namespace
 from ros_vloc.features.views import QueryFeatures, change_of, moved
 from ros_vloc.retrieval.index import plain_index
 from ros_vloc.retrieval.layout import LayoutRanker, Sketch
+from ros_vloc.retrieval.shortlist import Shortlist
 from ros_vloc.store.reader import Map
 
 RETRIEVED, LAID_OUT = 100, 4
@@ -45,6 +46,7 @@ class Viewer:
     def __init__(self, map_: Map, method: Method) -> None:
         self._index, self.steering = plain_index(map_), Steering(method)
         self.layout = LayoutRanker(map_, self._index.vocabulary)
+        self.shortlist = Shortlist(map_, self._index.vocabulary)
         self._typical = map_.keyframe(0).landmarks.descriptors
         self._projections = {(0, False): self._index.vocabulary.projection}
 
