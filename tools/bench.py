@@ -15,14 +15,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 
 import ros_vloc
 from ros_vloc.evaluation.replay import replay
 from ros_vloc.features.method import load_method
 from ros_vloc.jobs.building import MapBuilder
-from ros_vloc.runtime.torch_runtime import TorchRuntime
 from ros_vloc.sources.pose_lists import tum_line
 from tools import drive, scenes, small_computer, trials
 from tools.cases import CASES, DATA, HLOC, frames_of, localizer_of, map_frames
@@ -32,7 +30,7 @@ from tools.render import Renderer
 from tools.robot import Robot
 from tools.table import Table
 from tools.test_assets import REFERENCE, SHARED
-from tools.traffic import Traffic
+from tools.traffic import Replaying, Traffic
 
 PARTS = ("cold", "mapping", "host", "interfaces", "drive", "drift")
 EASY = (*CASES[:3], "husky")
@@ -193,13 +191,13 @@ class Bench:
     def host(self) -> None:
         """A GPU's plan on CPU tensors. The time to launch each of torch's operations is not known."""
         self.table.start("a cold VGA fix on desk, as a GPU would do it", "mean", "target")
-        method = load_method("superpoint", TorchRuntime(torch.device("cpu")))
-        localizer, frames = (
-            ros_vloc.Localizer(ros_vloc.Map(self.map_of("desk")), method),
-            frames_of("desk")[::4],
-        )
+        runtime, frames = Replaying(), frames_of("desk")[::4]
+        method = load_method("superpoint", runtime)
+        localizer = ros_vloc.Localizer(ros_vloc.Map(self.map_of("desk")), method)
+        runtime.forget()
         for frame in frames:  # brings the keyframes to the device
             localizer.cold(frame)
+        runtime.replay()
         start = time.perf_counter()
         with Traffic() as traffic:
             for frame in frames:

@@ -30,7 +30,7 @@ RECORDINGS = {
     "village": ("village", "query", "village"),
 }
 #: How many frames of each are degraded in each way, at a size of 1. Large frames cost more.
-DEGRADED = {"desk": 5, "lounge": 8, "castle": 3, "lounge-far": 5, "husky": 3}
+DEGRADED = {"desk": 5, "lounge": 8, "castle": 3, "lounge-far": 5, "husky": 3, "campus by day": 2}
 #: An unmapped part of the same place is the stranger that looks most like a map.
 HALVED = ("lounge", "castle", "husky", "campus by night", "campus by day", "village")
 BEYOND = "real places, beyond the half that was mapped"

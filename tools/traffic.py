@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
+
+from ros_vloc.runtime.graph import Arrays, Graph, Network
+from ros_vloc.runtime.torch_runtime import TorchRuntime
 
 #: These would wait for a GPU, or fail on one.
 _READS = {"__array__", "__bool__", "__int__", "__float__", "__index__", "item", "tolist", "nonzero"}
@@ -46,3 +49,29 @@ class Traffic(TorchFunctionMode):
         self.counts["operations"] += isinstance(result, torch.Tensor)
         self.seconds += time.perf_counter() - start
         return result
+
+
+class Replaying(TorchRuntime):
+    """Once `replay` is called, its networks give their earlier answers again, at no cost to the host."""
+
+    def __init__(self) -> None:
+        super().__init__(torch.device("cpu"))
+        self._answers: list[Arrays] = []
+        self._again: Iterator[Arrays] | None = None
+
+    def load(self, graph: Graph) -> Network:
+        network = super().load(graph)
+
+        def run(inputs: Arrays) -> Arrays:
+            if self._again:
+                return next(self._again)
+            self._answers.append(network(inputs))
+            return self._answers[-1]
+
+        return run
+
+    def forget(self) -> None:
+        self._answers.clear()
+
+    def replay(self) -> None:
+        self._again = iter(self._answers)

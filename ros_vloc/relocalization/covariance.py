@@ -15,7 +15,7 @@ from ros_vloc.store.uncertainty import keyframe_covariance
 
 #: As shares of the distance to the scene: a smaller sigma than the first is always precise, and a
 #: larger one than the second never is. Between them, a wrong pose must be so many sigmas away.
-PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.05, 2.5
+PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.07, 2.5
 #: A map's disagreement with its poses beyond the first is their own noise, and beyond the second
 #: it was not seen to bend the landmarks further.
 ROUGH_DEGREES, BENDING_DEGREES = 0.25, 0.1
@@ -25,6 +25,8 @@ BENDING_PARALLAX = 0.15
 MAP_PIXELS = 0.3, 1.0
 #: A frame with over this many times its map's noise is blurred or misfitted, and that is the greater bias.
 USUAL_NOISE = 2.5
+#: A search finds about so many inliers for any pose, so they say nothing of its precision.
+CHANCE_INLIERS = 12
 #: Each of so many groups of a blurred frame's keypoints slips by this share of the blur's length.
 GROUPS, BLUR_SHARE = 4, 1 / 8
 #: The most that this adds, as a share of the distance to the scene: no blur was seen to do worse.
@@ -37,7 +39,10 @@ def sources_of_error(map_: Map, hypothesis: Hypothesis, blur: float = 0) -> np.n
     How far the map's images disagreed with its given poses measures the faults of its lens, shutter
     and clock. They move every fix, and bend the landmarks in ways that only a new viewpoint shows.
     """
-    independent, shared = hypothesis.covariances()
+    inliers = len(hypothesis.inliers)
+    independent, shared = np.multiply(
+        hypothesis.covariances(), inliers / max(inliers - CHANCE_INLIERS, 1)
+    )
     parallax = hypothesis.baseline(map_.positions) / hypothesis.scene_distance
     degrees = min(map_.quality.degrees_sigma, ROUGH_DEGREES)
     shift = min(

@@ -20,6 +20,8 @@ from ros_vloc.relocalization.scoring import RISK, Alternative, Prior, Verdict
 from ros_vloc.relocalization.search import Search
 
 COARSE_RISK, HOPELESS_RISK = RISK / 8, 0.1
+#: A fix that passes by less than this factor on its sigma gets more matches, if there are any to get.
+AMPLE_MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,12 @@ class Decision:
             return math.inf
         return largest_sigmas(self.covariance)[0] / self.refined.scene_distance
 
-    def is_precise(self, max_sigma: float = 0) -> bool:
+    def is_precise(self, max_sigma: float = 0, margin: float = 1) -> bool:
+        """Even if its sigmas were `margin` times as large."""
         if self.refined is None or self.covariance is None:
             return False
-        return covariance.is_precise(self.covariance, self.refined.scene_distance, max_sigma)
+        widened = margin**2 * self.covariance
+        return covariance.is_precise(widened, self.refined.scene_distance, max_sigma)
 
     def is_settled(self, max_sigma: float) -> bool:
         """Whether more matching would not be worth its time."""
@@ -55,8 +59,8 @@ class Decision:
             return risk > HOPELESS_RISK and scoring.is_sure(self.hypotheses) and not coarse
         # The coarse pass may have overlooked what speaks against a pose, so it must leave less doubt.
         sharp = self.relative_sigma < 2 * covariance.PRECISE_SHARE
-        sure = (risk < COARSE_RISK and not self.is_rough) or not coarse
-        return sure and sharp and self.is_precise(max_sigma)
+        sure = risk < COARSE_RISK and not self.is_rough and scoring.is_sure(self.hypotheses)
+        return (sure or not coarse) and sharp and self.is_precise(max_sigma, AMPLE_MARGIN)
 
 
 @dataclass

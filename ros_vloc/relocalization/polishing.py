@@ -20,15 +20,21 @@ SLIP_REACH = 0.3
 SHUTTER = 0.03
 #: A turn is believed beyond this many of its own sigmas, which neighbours' shared errors understate.
 SHUTTER_SIGMAS = 3.0
+SHUTTER_ROUNDS, SETTLED_TURN = 5, 0.01
 _FIXED = 1e-6
 _slips: WeakKeyDictionary[MapKeyframe, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()
 
 
 def polished(leader: Hypothesis, guided: Matches, keyframes: Sequence[MapKeyframe]) -> Hypothesis:
     """Matches that a pose helped to find may refine it, though they never vouch for it."""
-    matches = Matches.joined([guided, leader.matches[leader.errors < EXPLAINED_SIGMAS]])
-    start = Hypothesis(leader.pose, _as_seen_nearby(matches, leader.pose, keyframes), leader.lens)
-    return with_shutter(start)
+    matches = _as_seen_nearby(Matches.joined([guided, leader.matches]), leader.pose, keyframes)
+    last = Hypothesis(leader.pose, matches, leader.lens)
+    # A pose with no shutter fits only a band of rows, and each fit wins back some more.
+    for _ in range(SHUTTER_ROUNDS):
+        start, last = last, with_shutter(last)
+        if np.abs(last.lens - start.lens).max() < SETTLED_TURN:
+            break
+    return last
 
 
 def with_shutter(start: Hypothesis) -> Hypothesis:
