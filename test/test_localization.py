@@ -164,6 +164,12 @@ def test_frames_that_fit_a_wrong_pose_well_get_no_wrong_fix(case, index, change,
     assert Score.of([frame], localizer_of(case_map(case)).cold).wrong == 0
 
 
+def test_the_fine_pass_keeps_the_shutter_that_the_coarse_one_found(case_map):
+    frames = trials.applied(trials.rolling_shutter(5), frames_of("castle")[:6])
+    score = Score.of(frames, localizer_of(case_map("castle")).cold)
+    assert score.wrong == 0 and score.right >= 4
+
+
 @pytest.mark.parametrize("pixels", [17, 29])
 def test_a_blur_s_length_is_measured_and_noise_is_no_blur(pixels, small_lap):
     (blurred,) = trials.applied(trials.blurred(pixels), small_lap[:1], pixels)

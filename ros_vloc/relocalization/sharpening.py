@@ -22,13 +22,20 @@ def sharpened(
     if decision.stage == "coarse" and (refining or passes.is_fine_worthwhile(frame.camera)):
         fine, turn = passes.fine_scale(frame.camera), search.turn_to_extract_at()
         query = search.steered(passes.extract(frame, fine, turn, False, quick=True))
-        guided = search.guided(leader, query).matches
-        refined = polished(leader, guided, search.keyframes_for(leader))
+        # Under a rolling shutter the leader's own pose may be far from the refined one.
+        start = Hypothesis(refined.pose, leader.matches, refined.lens)
+        finer = polished(start, search.guided(refined, query).matches, search.keyframes_for(leader))
+        refined = _if_same(finer, refined)
     if refining:
         with search.searcher.stopwatch("refinement"):
             query = replace(query, features=on_host(query.features))
             keyframes = search.keyframes_for(refined)
             better = refining(frame, query, search.view.turn, keyframes, refined)
-        if better and refined.is_same_answer(replace(better, matches=refined.matches)):
-            return better
+        refined = _if_same(better, refined)
     return refined
+
+
+def _if_same(better: Hypothesis | None, accepted: Hypothesis) -> Hypothesis:
+    """The verdict was on the accepted pose, and holds for no other answer."""
+    same = better and accepted.is_same_answer(replace(better, matches=accepted.matches))
+    return better if better and same else accepted
