@@ -8,32 +8,32 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Fitted:
     #: Log odds for each factor of e between two hypotheses' evidence.
-    sharpness: float = 8.83
+    sharpness: float = 10.4
     #: Nats added to both sides, so that next to no evidence gives even odds.
-    inertia: float = 28.0
+    inertia: float = 34.3
     #: A match that was chosen by its context, as a share of one whose descriptor was clearly the nearest.
-    context_trust: float = 0.58
+    context_trust: float = 0.493
     #: The log odds of each alternative before the matches are weighed.
-    unknown_place: float = 2.39
-    mirrored: float = -3.74
-    new_lens_wrong: float = -5.16
-    map_lens_wrong: float = -9.9
-    moved: float = -18.3
+    unknown_place: float = 2.25
+    mirrored: float = -5.77
+    new_lens_wrong: float = -5.02
+    map_lens_wrong: float = -9.62
+    moved: float = -16.9
     #: The log odds of a moved object fall by this for each factor of e in the share of the view that it covers.
-    moved_by_cover: float = 4.57
+    moved_by_cover: float = 4.46
     #: They rise by this for the square root of the nats of the landmarks that are missed round it.
-    moved_by_misses: float = 0.497
+    moved_by_misses: float = 0.232
     #: And by this for each of those nats that no one obstruction of the view would account for.
-    moved_by_enclosure: float = 0.111
+    moved_by_enclosure: float = 0.118
     #: Factors on the sigmas that the matches give: by their noise, for each pixel of the map's own, and
     #: by errors that neighbours share.
-    independent: float = 2.89
-    shared: float = 2.25
+    independent: float = 3.54
+    shared: float = 1.95
     #: The sigma of an error that all matches share, over the map's own disagreement with its poses.
-    common: float = 1.67
+    common: float = 1.84
     #: A further factor on the noise's sigmas, for each radian of parallax with the mapped views and
     #: each degree of the map's disagreement.
-    bent_off_path: float = 536.0
+    bent_off_path: float = 384.0
 
 
 FITTED = Fitted()
