@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ros_vloc.geometry.pose import largest_sigmas
+from ros_vloc.geometry.pose import CHI2_95, largest_sigmas
 from ros_vloc.relocalization import covariance, scoring
 from ros_vloc.relocalization.challenge import challenge
 from ros_vloc.relocalization.fitted import FITTED, Fitted
@@ -50,6 +50,16 @@ class Decision:
             return False
         widened = margin**2 * self.covariance
         return covariance.is_precise(widened, self.refined.scene_distance, max_sigma)
+
+    def or_earlier(self, earlier: Decision | None, max_sigma: float) -> Decision:
+        """Rougher matches widen a sigma. Where they bear out an earlier fix, that still stands."""
+        if not earlier or self.verdict.reason or earlier.verdict.reason:
+            return self
+        assert self.refined and earlier.refined and earlier.covariance is not None
+        step = earlier.refined.pose.step_to(self.refined.pose)
+        borne_out = step @ np.linalg.solve(earlier.covariance, step) < CHI2_95
+        stands = borne_out and earlier.is_precise(max_sigma) and not self.is_precise(max_sigma)
+        return earlier if stands else self
 
     def is_settled(self, max_sigma: float) -> bool:
         """Whether more matching would not be worth its time."""

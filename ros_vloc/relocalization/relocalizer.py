@@ -56,7 +56,8 @@ class Relocalizer:
         for stage in self._escalate(search, frame, thorough):
             yield None
             if stage:
-                decision = self.decider.decide(search, stage, priors, map_lens)
+                latest = self.decider.decide(search, stage, priors, map_lens)
+                decision = latest.or_earlier(decision, self.max_sigma)
                 if decision.is_settled(self.max_sigma):
                     break
         if thorough and decision and not decision.verdict.reason:
