@@ -16,6 +16,9 @@ from ros_vloc.store.uncertainty import keyframe_covariance
 #: As shares of the distance to the scene: a smaller sigma than the first is always precise, and a
 #: larger one than the second never is. Between them, a wrong pose must be so many sigmas away.
 PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.07, 2.5
+#: With so many clear inliers an error has no long tail, and this share is always precise. It holds
+#: an ordinary room's fixes, so that those stay the same at any scale.
+CLEAR_INLIERS, CLEAR_SHARE = 60, 0.02
 #: A map's disagreement with its poses beyond the first is their own noise, and beyond the second
 #: it was not seen to bend the landmarks further.
 ROUGH_DEGREES, BENDING_DEGREES = 0.25, 0.1
@@ -94,10 +97,11 @@ def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     return np.asarray(sum(each) / len(each))
 
 
-def is_precise(local: np.ndarray, scene_distance: float, max_sigma: float) -> bool:
+def is_precise(local: np.ndarray, hypothesis: Hypothesis, max_sigma: float) -> bool:
     """A user's `max_sigma` in metres, unless it is 0, takes the place of these limits on position."""
-    metres, degrees = largest_sigmas(local)
-    wrong_metres, wrong_degrees = wrong_beyond(scene_distance)
-    share = np.clip(wrong_metres / SIGMAS_TO_WRONG / scene_distance, PRECISE_SHARE, IMPRECISE_SHARE)
-    limit = max_sigma or float(share) * scene_distance
-    return metres <= limit and degrees <= wrong_degrees / SIGMAS_TO_WRONG
+    (metres, degrees), distance = largest_sigmas(local), hypothesis.scene_distance
+    wrong_metres, wrong_degrees = wrong_beyond(distance)
+    is_clear = np.count_nonzero(~hypothesis.inliers.contextual) >= CLEAR_INLIERS
+    least = (CLEAR_SHARE if is_clear else PRECISE_SHARE) * distance
+    limit = min(max(wrong_metres / SIGMAS_TO_WRONG, least), IMPRECISE_SHARE * distance)
+    return metres <= (max_sigma or limit) and degrees <= wrong_degrees / SIGMAS_TO_WRONG

@@ -49,7 +49,7 @@ class Decision:
         if self.refined is None or self.covariance is None:
             return False
         widened = margin**2 * self.covariance
-        return covariance.is_precise(widened, self.refined.scene_distance, max_sigma)
+        return covariance.is_precise(widened, self.refined, max_sigma)
 
     def or_earlier(self, earlier: Decision | None, max_sigma: float) -> Decision:
         """Rougher matches widen a sigma. Where they bear out an earlier fix, that still stands."""

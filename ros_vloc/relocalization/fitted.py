@@ -8,32 +8,32 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Fitted:
     #: Log odds for each factor of e between two hypotheses' evidence.
-    sharpness: float = 10.4
+    sharpness: float = 10.9
     #: Nats added to both sides, so that next to no evidence gives even odds.
-    inertia: float = 34.3
+    inertia: float = 33.3
     #: A match that was chosen by its context, as a share of one whose descriptor was clearly the nearest.
-    context_trust: float = 0.493
+    context_trust: float = 0.504
     #: The log odds of each alternative before the matches are weighed.
-    unknown_place: float = 2.25
-    mirrored: float = -5.77
-    new_lens_wrong: float = -5.02
-    map_lens_wrong: float = -9.62
-    moved: float = -16.9
+    unknown_place: float = 2.39
+    mirrored: float = -5.51
+    new_lens_wrong: float = -5.17
+    map_lens_wrong: float = -10.5
+    moved: float = -15.8
     #: The log odds of a moved object fall by this for each factor of e in the share of the view that it covers.
-    moved_by_cover: float = 4.46
+    moved_by_cover: float = 4.26
     #: They rise by this for the square root of the nats of the landmarks that are missed round it.
-    moved_by_misses: float = 0.232
+    moved_by_misses: float = 0.0787
     #: And by this for each of those nats that no one obstruction of the view would account for.
-    moved_by_enclosure: float = 0.118
+    moved_by_enclosure: float = 0.122
     #: Factors on the sigmas that the matches give: by their noise, for each pixel of the map's own, and
     #: by errors that neighbours share.
-    independent: float = 3.54
-    shared: float = 1.95
+    independent: float = 3.56
+    shared: float = 1.97
     #: The sigma of an error that all matches share, over the map's own disagreement with its poses.
     common: float = 1.84
     #: A further factor on the noise's sigmas, for each radian of parallax with the mapped views and
     #: each degree of the map's disagreement.
-    bent_off_path: float = 384.0
+    bent_off_path: float = 390.0
 
 
 FITTED = Fitted()

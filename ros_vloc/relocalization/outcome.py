@@ -77,7 +77,7 @@ def fix_of(
     map_: Map, best: Hypothesis, local: np.ndarray, stage: str, evidence: Evidence, max_sigma: float
 ) -> Result:
     """For a pose that is right, with its `local` covariance."""
-    if not covariance.is_precise(local, best.scene_distance, max_sigma):
+    if not covariance.is_precise(local, best, max_sigma):
         return Refusal(Reason.IMPRECISE, evidence, remedy(map_, best.pose, best.scene_distance))
     whole = local + covariance.of_keyframes(map_, best)
     return Fix(best.pose, whole, len(best.inliers), stage, evidence, best.scene_distance)
