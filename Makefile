@@ -53,7 +53,7 @@ $(JAZZY)/.installed: setup.py tools/install.py tools/messages.py
 
 jazzy-check: $(JAZZY)/.installed
 	$(JAZZY)/bin/python -m tools.test_assets
-	$(CHECKED) ROS_PYTHON_CHECK_FIELDS=1 $(JAZZY)/bin/python -m pytest test/test_nodes.py test/test_consumers.py $(ARGS)
+	$(CHECKED) ROS_PYTHON_CHECK_FIELDS=1 $(JAZZY)/bin/python -m pytest test/test_node*.py test/test_consumers.py $(ARGS)
 
 arm-check: $(INSTALLED)
 	$(RUN) -m tools.test_assets

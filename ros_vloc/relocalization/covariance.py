@@ -54,12 +54,16 @@ def sources_of_error(map_: Map, hypothesis: Hypothesis, blur: float = 0) -> np.n
     common = np.diag(np.repeat([shift, math.radians(degrees)], 3) ** 2)
     bent = (min(parallax, BENDING_PARALLAX) * min(degrees, BENDING_DEGREES)) ** 2
     own = (_map_pixels(map_) * max(roughness(map_, hypothesis), 1)) ** 2 * independent
-    if blur:  # it moves like corners alike, which their residuals do not show
-        sigmas = hypothesis.inliers.seen.sigmas
-        slip = BLUR_SHARE * blur / (np.median(sigmas) * hypothesis.noise)
+    if blur:
         most = MOST_BLURRED * hypothesis.scene_distance / largest_sigmas(independent)[0]
-        shared = shared + min(slip**2 * len(sigmas) / GROUPS, most**2) * independent
+        shared = shared + min(slip(hypothesis, blur) / hypothesis.noise, most) ** 2 * independent
     return np.array([own, shared, common, bent * independent])
+
+
+def slip(hypothesis: Hypothesis, blur: float) -> float:
+    """As a factor on the inliers' sigmas. Blur moves like corners alike, which residuals do not show."""
+    sigmas = hypothesis.inliers.seen.sigmas
+    return float(BLUR_SHARE * blur / np.median(sigmas) * math.sqrt(len(sigmas) / GROUPS))
 
 
 def roughness(map_: Map, hypothesis: Hypothesis) -> float:

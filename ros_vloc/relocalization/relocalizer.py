@@ -41,19 +41,31 @@ class Relocalizer:
             self.of_features(keyframe.features, keyframe.camera)
             self.stopwatch.take()
 
-    def locate(self, frame: Frame, priors: Sequence[Prior] = (), thorough: bool = True) -> Result:
-        """Unless `thorough`, only the coarse pass is made."""
-        *_, result = self.steps(frame, priors, thorough)
+    def locate(
+        self,
+        frame: Frame,
+        priors: Sequence[Prior] = (),
+        thorough: bool = True,
+        hurried: bool = False,
+    ) -> Result:
+        """Unless `thorough`, only the coarse pass is made. If `hurried`, the learned matcher is run
+        to find a pose, but not to make one precise."""
+        *_, result = self.steps(frame, priors, thorough, hurried)
         assert result
         return result
 
     def steps(
-        self, frame: Frame, priors: Sequence[Prior], thorough: bool
+        self, frame: Frame, priors: Sequence[Prior], thorough: bool, hurried: bool = False
     ) -> Iterator[Result | None]:
         """`locate`, with None at each point where a caller could do something else first."""
         search = Search(self.searcher, frame, [prior.map_from_camera for prior in priors])
         decision, map_lens = None, self.passes.is_map_lens(frame.camera)
-        for stage in self._escalate(search, frame, thorough):
+
+        def by_learning() -> Iterator[str]:
+            if thorough and not (hurried and decision and not decision.verdict.reason):
+                yield from _by_learning(search)
+
+        for stage in chain(self._by_passes(search, frame, thorough), by_learning()):
             yield None
             if stage:
                 latest = self.decider.decide(search, stage, priors, map_lens)
@@ -75,15 +87,13 @@ class Relocalizer:
                 break
         return self._outcome(decision, search)
 
-    def _escalate(self, search: Search, frame: Frame, thorough: bool) -> Iterator[str | None]:
+    def _by_passes(self, search: Search, frame: Frame, thorough: bool) -> Iterator[str | None]:
         """Each step adds matches at more cost than the last, and yields its stage's name."""
         for stage, scale in [*self.passes.plan(frame.camera).items()][: 1 + thorough]:
             extract = partial(self.passes.extract, frame, scale, quick=stage == "coarse")
             query = extract(search.turn_to_extract_at(), False)
             yield None
             yield from _by_nearest(search, query, extract, stage)
-        if thorough:
-            yield from _by_learning(search)
 
     def _outcome(self, decision: Decision | None, search: Search) -> Result:
         if decision is None:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -20,7 +18,7 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization.guided import match_guided
 from ros_vloc.relocalization.hooks import Hooks
 from ros_vloc.relocalization.relocalizer import Relocalizer
-from ros_vloc.relocalization.result import Fix, Reason, Result
+from ros_vloc.relocalization.result import Fix, Result
 from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.store.reader import Map
 from ros_vloc.tracking.flow import MAX_STEP
@@ -76,7 +74,8 @@ class Follower:
             if result is None:
                 self.forget(name)
                 priors = [expected, *leads] if expected else leads
-                result = self._searched(frame, priors, bool(expected) and self._is_rushed(frame))
+                hurried = bool(expected) and self._is_rushed(frame)
+                result = self.relocalizer.locate(frame, priors, hurried=hurried)
                 if isinstance(result, Fix):
                     self._trackers[name] = Tracker(self.relocalizer, frame, result)
         self._seen[name] = frame.stamp
@@ -100,17 +99,6 @@ class Follower:
             for stamps in (self._seen, self._fixed)
         )
         return 0 < gap <= FAST_STEP and blind <= MAX_STEP
-
-    def _searched(self, frame: Frame, priors: Sequence[Prior], is_rushed: bool) -> Result:
-        """In a rush, the learned matcher is not run for precision: many frames would pass meanwhile."""
-        searcher = self.relocalizer.searcher
-        if is_rushed and searcher.method.match:
-            plain = copy.copy(self.relocalizer)
-            plain.searcher = replace(searcher, method=replace(searcher.method, match=None))
-            result = plain.locate(frame, priors)
-            if isinstance(result, Fix) or result.reason is Reason.IMPRECISE:
-                return result
-        return self.relocalizer.locate(frame, priors)
 
     def _one_blas_thread(self) -> AbstractContextManager[object]:
         """The matrices here are small, and BLAS's idle threads would spin on the networks' cores."""

@@ -20,8 +20,6 @@ from ros_vloc.tracking.rig import MATCH_SIGMAS, Part, Place, carried
 
 #: The least factor on a match's sigma. A weak frame has too few inliers to show its own bias.
 LEAST_DOUBT = 2 * MATCH_SIGMAS
-#: Each of so many groups of a blurred frame's keypoints slips by this share of the blur's length.
-GROUPS, BLUR_SHARE = 4, 1 / 8
 
 
 def weighed(
@@ -62,9 +60,7 @@ def _own_shares(owns: Sequence[Hypothesis]) -> list[float]:
 
 
 def _doubt(map_: Map, own: Hypothesis, blur: float, fitted: Fitted) -> float:
-    """The factor on a part's sigmas. Blur moves like corners alike, which residuals do not show."""
+    """The factor on a part's sigmas."""
     stated = largest_sigmas(own.covariances()[0])[0] / own.noise
     alone = largest_sigmas(covariance.local(map_, own, fitted))[0] / stated
-    sigmas = own.inliers.seen.sigmas
-    slip = BLUR_SHARE * blur / np.median(sigmas) * math.sqrt(len(sigmas) / GROUPS)
-    return max(math.hypot(alone, slip), LEAST_DOUBT)
+    return max(math.hypot(alone, covariance.slip(own, blur)), LEAST_DOUBT)
