@@ -9,7 +9,7 @@ from ros_vloc.cli.main import main
 from ros_vloc.sources.encoding import record, write_bag
 from support import require
 from support.extraction import remembering
-from tools import cases, scenes, test_assets, trials
+from tools import cases, scenes, stages, test_assets
 from tools.processes import isolate
 from tools.render import Renderer
 
@@ -72,12 +72,12 @@ def _noise_of_its_own(request):
 @pytest.fixture(scope="session")
 def lap(room):
     """Frames of one drive round the room, with poses and depth."""
-    return list(scenes.film(room, trials.laps(70)))
+    return list(scenes.film(room, stages.laps(70)))
 
 
 @pytest.fixture(scope="session")
 def queries(room):
-    return list(scenes.film(room, trials.laps(12, 0.3), rate=1))
+    return list(scenes.film(room, stages.laps(12, 0.3), rate=1))
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from ros_vloc.relocalization.outcome import remedy
 from ros_vloc.relocalization.result import FACE_THIS_WAY, MAP_CLOSER
 from ros_vloc.relocalization.scoring import Prior
 from support import assert_close
-from tools import scenes, trials
+from tools import scenes, stages, trials
 from tools.cases import (
     CASES,
     HLOC,
@@ -137,7 +137,7 @@ def test_aliked_localises_and_tracks_a_rolled_camera(quarters, case_map):
     "name", ["a 2 m cabinet moved by 0.6 to 1.2 m", "those rooms, dim and blurred"]
 )
 def test_misleading_places_give_no_wrong_fix(name, tmp_path):
-    stage = trials.MISLEADING_PLACES[name][1](12, 0)
+    stage = stages.MISLEADING_PLACES[name][1](12, 0)
     mapped, asked = (
         trials.applied(trials.rescaled(0.5), frames()) for frames in (stage.mapping, stage.queries)
     )
@@ -195,7 +195,7 @@ def test_a_fisheye_localises_in_a_pinhole_s_map(room, room_map):
             0,
             frame.map_from_camera,
         )
-        for frame in scenes.film(room, trials.laps(5, 0.2), camera=wide)
+        for frame in scenes.film(room, stages.laps(5, 0.2), camera=wide)
     ]
     score = Score.of(frames, localizer_of(room_map).cold)
     assert score.within(0.03, 0.5) == score.fixes >= 4
@@ -203,7 +203,7 @@ def test_a_fisheye_localises_in_a_pinhole_s_map(room, room_map):
 
 @pytest.fixture(scope="module")
 def round_the_room(room, room_map):
-    frames = list(scenes.film(room, trials.laps(48, 0.3)))
+    frames = list(scenes.film(room, stages.laps(48, 0.3)))
     return frames, Score.of(frames, localizer_of(room_map).cold)
 
 

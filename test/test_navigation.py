@@ -10,7 +10,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.jobs.editing import Edit, merge_maps
 from support import assert_close
-from tools import faults, scenes, sites, trials
+from tools import faults, scenes, sites, stages, trials
 from tools.cases import localizer_of, map_frames
 from tools.render import Renderer
 
@@ -50,7 +50,7 @@ def test_planar_mode_levels_fixes_and_refuses_those_off_the_floor(room_map, quer
 @pytest.fixture(scope="module")
 def aisles(tmp_path_factory):
     """Ten identical aisles, mapped with odometry that drifts."""
-    renderer, bases = Renderer(scenes.aisles(10)), trials.down_the_aisles(10, 0.5)
+    renderer, bases = Renderer(scenes.aisles(10)), stages.down_the_aisles(10, 0.5)
     frames = [
         replace(frame, map_from_camera=frame.odom_from_camera) for frame in driven(renderer, bases)
     ]
@@ -85,7 +85,7 @@ def test_identical_aisles_are_refused_until_a_hint_says_which_and_then_tracked(a
     # The map is where its drifting odometry put it.
     drift = (
         mapped[26].map_from_camera
-        @ (trials.down_the_aisles(10, 0.5)[26] @ scenes.BASE_FROM_CAMERA).inverse()
+        @ (stages.down_the_aisles(10, 0.5)[26] @ scenes.BASE_FROM_CAMERA).inverse()
     )
     navigator.suggest(drift @ bases[3] @ scenes.on_floor(0.4, -0.3, 0.2))
     for frame in frames[3:]:
@@ -104,7 +104,7 @@ def test_a_wrong_hint_does_not_stop_a_fix(room_map, queries):
 
 def test_at_camera_rate_no_frame_waits_for_a_refresh(room, room_map):
     navigator = Navigator(localizer := localizer_of(room_map), LocalizationSettings())
-    frames, refreshes = scenes.film(room, trials.laps(900, 0.2)[:45], 30), 0
+    frames, refreshes = scenes.film(room, stages.laps(900, 0.2)[:45], 30), 0
     navigator.locate(next(frames))
     localizer.stopwatch.take()
     for frame in frames:

@@ -22,7 +22,7 @@ from ros_vloc.evaluation.replay import replay
 from ros_vloc.features.method import load_method
 from ros_vloc.jobs.building import MapBuilder
 from ros_vloc.sources.pose_lists import tum_line
-from tools import drive, scenes, small_computer, trials
+from tools import drive, scenes, small_computer, stages
 from tools.cases import CASES, DATA, HLOC, frames_of, localizer_of, map_frames
 from tools.drift import drifted, error_after_alignment
 from tools.processes import PROGRAMS, isolate, node_command, running
@@ -253,7 +253,7 @@ class Bench:
         renderer, path = Renderer(scenes.room()), self.folder / "room.db"
         lap = [
             replace(frame, read_depth=None)
-            for frame in scenes.film(renderer, trials.laps(600), drive.RATE)
+            for frame in scenes.film(renderer, stages.laps(600), drive.RATE)
         ]
         output_of(PROGRAMS / "vloc", "prepare", "--runtime", self.runtime)
         with running(node_command("vloc_mapper", map=path, runtime=self.runtime)), Robot() as robot:

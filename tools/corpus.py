@@ -15,7 +15,7 @@ from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose, fit_rigid
 from ros_vloc.jobs.localizer import Localizer
 from ros_vloc.store.reader import Map
-from tools import trials
+from tools import stages, trials
 from tools.cases import Limits, frames_of, limits_of, localizer_of, map_frames
 
 #: Each real recording: its map, its frames, and the place that is left out of the fit that judges it.
@@ -113,11 +113,11 @@ def all_trials(seed: int, size: float = 1) -> Iterator[Trial]:
         if recording in DEGRADED:
             for name, (change, needed) in trials.degradations(mapping()).items():
                 yield changed("degraded", name, change, own, DEGRADED[recording], needed)
-    for part, stages in (
-        ("misleading", trials.MISLEADING_PLACES),
-        ("rendered", trials.PLAIN_PLACES),
+    for part, places in (
+        ("misleading", stages.MISLEADING_PLACES),
+        ("rendered", stages.PLAIN_PLACES),
     ):
-        for name, (map_name, make) in stages.items():
+        for name, (map_name, make) in places.items():
             stage = make(round(RENDERED * size * (2 if part == "rendered" else 1)), seed)
             yield Trial(
                 part,

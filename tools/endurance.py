@@ -19,7 +19,7 @@ from geometry_msgs.msg import PoseWithCovarianceStamped
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.sources.encoding import header, tf_message
 from ros_vloc.sources.messages import stamp_of
-from tools import scenes, trials
+from tools import scenes, stages
 from tools.cases import map_frames
 from tools.processes import isolate, node_command, running
 from tools.render import Renderer
@@ -89,7 +89,7 @@ def endure(map_path: Path, lap: list[Frame], count: int) -> list[tuple[float, fl
 
 
 def lap_with_odometry(renderer: Renderer, count: int = LAP) -> list[Frame]:
-    bases = trials.laps(LAP, 0.2)[:count]
+    bases = stages.laps(LAP, 0.2)[:count]
     frames = zip(scenes.film(renderer, bases), bases, strict=True)
     return [
         replace(frame, map_from_camera=None, read_depth=None, odom_from_base=base)
@@ -104,7 +104,7 @@ def main() -> int:
     isolate()
     with tempfile.TemporaryDirectory() as folder:
         path = map_frames(
-            scenes.film(renderer, trials.laps(90)), Path(folder, "room.db"), "superpoint"
+            scenes.film(renderer, stages.laps(90)), Path(folder, "room.db"), "superpoint"
         )
         periods = endure(path, lap_with_odometry(renderer), round(minutes * 60 * RATE))
     table.start("up to minute", "good frames with a pose", "median ms from sending to pose", "MB")

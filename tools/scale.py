@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.sources.encoding import record, write_bag
-from tools import scenes, trials
+from tools import scenes, stages
 from tools.cases import DATA, frames_of, map_frames
 from tools.large_maps import surround
 from tools.render import Renderer
@@ -97,7 +97,7 @@ def through_rooms(count: int, wander: float) -> Iterator[Frame]:
     """A lap of 100 frames in each of so many different rooms."""
     for room in range(count):
         renderer = Renderer(scenes.shifted(scenes.room(room), 10 * room, 0))
-        for frame in scenes.film(renderer, trials.laps(100, wander, shift=10 * room)):
+        for frame in scenes.film(renderer, stages.laps(100, wander, shift=10 * room)):
             yield replace(frame, stamp=frame.stamp + room * 11 * SECOND, read_depth=None)
 
 
