@@ -152,6 +152,7 @@ def test_misleading_places_give_no_wrong_fix(name, tmp_path):
     ("case", "index", "change"),
     [
         ("lounge", 54, trials.miscalibrated(-0.2)),
+        ("lounge", 31, trials.miscalibrated(-0.32)),
         ("desk", 28, trials.miscalibrated(0.2)),
         ("castle", 4, trials.blurred(25)),
         ("desk", 55, trials.part_moved(-0.25)),

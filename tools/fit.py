@@ -36,11 +36,12 @@ ODDS = {
     # The trials have few views that cannot test a lens, so they may not argue this far down.
     "new_lens_wrong": (-5.0, 0.2),
     "map_lens_wrong": (-9.0, 1.0),
-    "moved": (-14.5, 2.0),
+    "moved": (-17.0, 2.0),
     # Small things move far more often than the trials show, so they may not argue this far down.
     "moved_by_cover": (5.0, 0.3),
     "moved_by_misses": (0.4, 0.15),
-    "moved_by_enclosure": (0.06, 0.025),
+    # A car misses landmarks on all sides, and the trials have few such views to hold this down.
+    "moved_by_enclosure": (0.7, 0.08),
 }
 SPREADS = {
     "independent": 2.0,

@@ -15,10 +15,10 @@ from ros_vloc.store.uncertainty import keyframe_covariance
 
 #: As shares of the distance to the scene: a smaller sigma than the first is always precise, and a
 #: larger one than the second never is. Between them, a wrong pose must be so many sigmas away.
-PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.07, 2.5
-#: With so many clear inliers an error has no long tail, and this share is always precise. It holds
-#: an ordinary room's fixes, so that those stay the same at any scale.
-CLEAR_INLIERS, CLEAR_SHARE = 60, 0.02
+PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.05, 2.5
+#: With so many clear inliers an error has no long tail, and both shares are this much larger. The
+#: first then holds an ordinary room's fixes, so that those stay the same at any scale.
+CLEAR_INLIERS, CLEAR_GAIN = 60, 1.5
 #: A map's disagreement with its poses beyond the first is their own noise, and beyond the second
 #: it was not seen to bend the landmarks further.
 ROUGH_DEGREES, BENDING_DEGREES = 0.25, 0.1
@@ -106,6 +106,6 @@ def is_precise(local: np.ndarray, hypothesis: Hypothesis, max_sigma: float) -> b
     (metres, degrees), distance = largest_sigmas(local), hypothesis.scene_distance
     wrong_metres, wrong_degrees = wrong_beyond(distance)
     is_clear = np.count_nonzero(~hypothesis.inliers.contextual) >= CLEAR_INLIERS
-    least = (CLEAR_SHARE if is_clear else PRECISE_SHARE) * distance
-    limit = min(max(wrong_metres / SIGMAS_TO_WRONG, least), IMPRECISE_SHARE * distance)
+    reach = distance * (CLEAR_GAIN if is_clear else 1)
+    limit = min(max(wrong_metres / SIGMAS_TO_WRONG, PRECISE_SHARE * reach), IMPRECISE_SHARE * reach)
     return metres <= (max_sigma or limit) and degrees <= wrong_degrees / SIGMAS_TO_WRONG

@@ -14,7 +14,7 @@ from ros_vloc.relocalization.challenge import challenge
 from ros_vloc.relocalization.fitted import FITTED, Fitted
 from ros_vloc.relocalization.guided import Guided
 from ros_vloc.relocalization.hypotheses import Hypothesis, flipped, recalibrated
-from ros_vloc.relocalization.polishing import polished
+from ros_vloc.relocalization.polishing import SETTLED_TURN, polished
 from ros_vloc.relocalization.result import Reason
 from ros_vloc.relocalization.scoring import RISK, Alternative, Prior, Verdict
 from ros_vloc.relocalization.search import Search
@@ -141,9 +141,11 @@ def _against_all(
     if search.mirrored:
         lead = favour(leader) + _lead_over_mirror(search, search.mirrored, guided[leader])
         alternatives.append(scoring.mirror(leader, search.mirrored, lead))
-    # The lens must not get the credit for what the shutter explains.
+    # The lens must not get the credit for what the shutter explains, nor the shutter for the lens's part.
     stated = Hypothesis(refined.pose, leader.matches, refined.lens)
-    if other := recalibrated(stated):
+    starts = [stated, leader] if np.abs(refined.lens).max() > SETTLED_TURN else [stated]
+    if lenses := [*filter(None, map(recalibrated, starts))]:
+        other = max(lenses, key=lambda each: each.score)
         alternatives.append(scoring.other_lens(stated, other, map_lens))
     decision = Decision(
         stage, scoring.judge(alternatives, fitted), (leader, *rivals), (*alternatives,)

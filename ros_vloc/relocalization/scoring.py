@@ -75,10 +75,10 @@ class Alternative:
             for plain, both in (self.ours, self.theirs)
         )
         prior = getattr(fitted, self.prior) if self.prior else 0.0
-        prior += fitted.moved_by_misses * math.sqrt(self.misses) - fitted.moved_by_cover * math.log(
-            self.cover
-        )
-        prior += fitted.moved_by_enclosure * self.enclosure
+        prior -= fitted.moved_by_cover * math.log(self.cover)
+        # Neighbours are missed together, so their nats do not add up.
+        prior += fitted.moved_by_misses * math.sqrt(self.misses)
+        prior += fitted.moved_by_enclosure * math.sqrt(self.enclosure)
         return float(prior + self.favour + fitted.sharpness * math.log(theirs / ours))
 
 
@@ -257,7 +257,7 @@ def enclosure(own: Guided, inliers: np.ndarray, weights: np.ndarray) -> float:
     inside = ~beyond.any(axis=1)
     rate = np.count_nonzero(own.is_found & inside) / (np.count_nonzero(inside) + 1)
     lost = weights * (~inside & ~own.is_found)
-    return float((lost.sum() - (lost @ beyond).max()) * -math.log1p(-(1 - LUCK) * rate))
+    return float(max(lost.sum() - (lost @ beyond).max(), 0) * -math.log1p(-(1 - LUCK) * rate))
 
 
 def missed(own: Guided, other: Guided) -> float:
