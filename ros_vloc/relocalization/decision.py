@@ -165,5 +165,9 @@ def _with_fit(decision: Decision, search: Search, refined: Hypothesis, fitted: F
     is_rough = covariance.roughness(search.map_, refined) > 1
     # A smooth scene measures as blurred too, so that counts only if the matches were hard to get.
     blur = search.blur if is_rough or decision.stage == "learned" else 0
-    local = covariance.local(search.map_, refined, fitted, blur)
+    # A pose finds guided matches even if it is off, so they vouch for no weak one's precision.
+    leader = decision.hypotheses[0]
+    local = covariance.local(
+        search.map_, refined if scoring.is_sure([leader]) else leader, fitted, blur
+    )
     return replace(decision, refined=refined, covariance=local, is_rough=is_rough)
