@@ -89,7 +89,7 @@ class Bench:
 
     def localize(self, path: Path, source: Path, cold: bool = True) -> tuple[float, float]:
         """The command's own mean and 95th percentile, in milliseconds."""
-        options = ["-o", self.folder / "poses.txt", "--runtime", self.runtime, *["--cold"] * cold]
+        options = ["-o", self.folder / "command.txt", "--runtime", self.runtime, *["--cold"] * cold]
         summary = output_of(PROGRAMS / "vloc", "localize", path, source, *options)
         mean, slow = re.findall(r"([\d.]+) ms", summary)
         return float(mean), float(slow)

@@ -16,7 +16,7 @@ from ros_vloc.relocalization.hooks import Hooks
 from ros_vloc.relocalization.outcome import outcome
 from ros_vloc.relocalization.passes import Passes
 from ros_vloc.relocalization.result import Reason, Refusal, Result
-from ros_vloc.relocalization.scoring import Prior
+from ros_vloc.relocalization.scoring import Prior, is_sure
 from ros_vloc.relocalization.search import Search, Searcher
 from ros_vloc.relocalization.sharpening import sharpened
 from ros_vloc.relocalization.views import Extract
@@ -111,10 +111,13 @@ def _by_nearest(
     first = len(search.views) == 1
     if first and search.roll(by_layout=False):
         yield stage
-    search.widen()
-    yield stage
-    if first and search.roll(by_layout=True):
+    # Once the place is found, the fine pass does more for its pose than further keyframes would.
+    if stage != "coarse" or not is_sure(search.hypotheses):
         search.widen()
+        yield stage
+    if first and search.roll(by_layout=True):
+        if not is_sure(search.hypotheses):
+            search.widen()
         yield stage
 
 
