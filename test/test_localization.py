@@ -74,6 +74,10 @@ def test_by_night_and_from_the_air(case, share, data, tmp_path):
     localizer = localizer_of(map_frames(mapped, tmp_path / "map.db", "superpoint"))
     score = Score.of(frames, localizer.cold, limits_of(case))
     assert score.wrong == 0 and score.right >= share * len(frames)
+    # A window of frames indexes the one by the other.
+    assert all(
+        h.matches is r.evidence.matches for r in score.results for h in r.evidence.hypotheses
+    )
 
 
 def test_tracking_a_video(case_map, data, tmp_path, vloc):

@@ -36,7 +36,8 @@ def outcome(decision: Decision, search: Search, max_sigma: float, fitted: Fitted
     evidence = Evidence(
         np.array(search.candidates[:CANDIDATES_SHOWN]),
         hypotheses=decision.hypotheses,
-        matches=search.matches,
+        # The decision that stands may be older than the search's last matches.
+        matches=decision.hypotheses[0].matches if decision.hypotheses else search.matches,
         mirrored=search.mirrored,
     )
     best, reason = decision.refined or next(iter(search.contenders), None), decision.verdict.reason
