@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import rclpy
@@ -54,8 +55,10 @@ def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
     ]
     find_log_folder()
     rclpy.init(args=arguments, context=context)
-    try:
+    with ExitStack() as cleanup:
+        cleanup.callback(rclpy.try_shutdown, context=context)
         node = rclpy.create_node("vloc_doctor", context=context)
+        cleanup.callback(node.destroy_node)  # or its subscriptions would outlive the context
         inputs, executor = (
             Inputs(node, {"": request.camera}, request.frames, on_image),
             SingleThreadedExecutor(context=context),
@@ -85,5 +88,3 @@ def check_live(request: Request, sim_time: bool) -> Iterator[Finding]:
                 "FAULT",
                 f"no usable image; choose with --image: {', '.join(topics) or 'no image topic exists'}",
             )
-    finally:
-        rclpy.try_shutdown(context=context)
