@@ -18,20 +18,15 @@ def constant(values: tuple, device: torch.device) -> Tensor:
 def window_max(scores: Tensor, radius: int) -> Tensor:
     """The maximum of a non-negative (H, W) map over a square round each pixel.
 
-    Shifted copies double the window at each step: CPUs run that several times faster than a
-    max-pool over one channel.
+    It is taken along each row and then each column, with the other axis as channels: CPUs
+    vectorise over those, and would take ten times as long over one.
     """
-    size = 2 * radius + 1
-    x = functional.pad(scores, (radius, radius, radius, radius))
-    covered = 1
-    while covered < size:
-        shift = min(covered, size - covered)
-        x = torch.maximum(
-            torch.maximum(x[:-shift, :-shift], x[shift:, :-shift]),
-            torch.maximum(x[:-shift, shift:], x[shift:, shift:]),
-        )
-        covered += shift
-    return x
+    for _ in range(2):
+        rows, columns = int(scores.shape[0]), int(scores.shape[1])
+        lines = scores.reshape(1, 1, rows, columns).permute(0, 3, 1, 2)
+        pooled = functional.max_pool2d(lines, (1, 2 * radius + 1), 1, (0, radius))
+        scores = pooled.reshape(columns, rows)
+    return scores
 
 
 def suppress(scores: Tensor, radius: int, recoveries: int) -> Tensor:
