@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import Any
 
 __version__ = "0.1.0"
+
+# OpenCV's idle threads would spin after each call, on cores that the robot shares.
+os.environ.setdefault("OPENCV_THREAD_POOL_ACTIVE_WAIT_WORKER", "0")
 
 # Loaded on first use, so that `vloc --help` does not wait for SciPy.
 _MODULES = {

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.dispatcher import Dispatcher
 
 from ros_vloc.cache import cache_folder, sealed, verified
 
@@ -36,7 +37,11 @@ class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # By the source's text and not its path or time, so that reinstalling compiles nothing again.
-        digest = hashlib.sha256(Path(function.__code__.co_filename).read_bytes()).hexdigest()[:16]
+        sources = [Path(function.__code__.co_filename).read_bytes()]
+        # What it calls is compiled into it, so the files of the kernels that its own imports count too.
+        known = (each for each in function.__globals__.values() if isinstance(each, Dispatcher))
+        sources += [kernel._cache.digest.encode() for kernel in known]  # type: ignore[attr-defined]
+        self.digest = digest = hashlib.sha256(b"".join(sources)).hexdigest()[:16]
         self._cache_file = _SealedFiles(_folder(), f"{self._impl.filename_base}-{digest}", digest)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -48,7 +53,7 @@ class _Cache(FunctionCache):
 
 
 def compiled(function: Function) -> Function:
-    """It may call compiled functions of its own file only: the cache watches no other for changes."""
+    """It may call the kernels that its file defines or imports by name: the cache watches those."""
     numba.config.CACHE_DIR = _folder()  # type: ignore[attr-defined]
     kernel = numba.njit(function, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
     kernel._cache = _Cache(function)

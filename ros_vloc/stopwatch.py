@@ -7,6 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+#: The stage that only the first frame to need an engine has, and only if that was not prepared.
+LOADING = "loading"
+
 
 class Stopwatch:
     def __init__(self) -> None:

@@ -1,4 +1,5 @@
 import os
+import runpy
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -51,6 +52,16 @@ def test_a_damaged_kernel_is_compiled_again_once(make, monkeypatch, damage, suff
     assert (kernel := compiled(doubled))(2) == 4
     assert suffix == "nbi" or not kernel.stats.cache_hits
     assert (kernel := compiled(doubled))(3) == 6 and kernel.stats.cache_hits
+
+
+def test_a_kernel_is_compiled_again_when_one_that_it_calls_has_changed(make, monkeypatch, tmp_path):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    start = "from ros_vloc.compiled import compiled\n@compiled\ndef "
+    (tmp_path / "outer.py").write_text(f"{start}outer(): return inner()")
+    for answer in (1, 22):
+        (tmp_path / "inner.py").write_text(f"{start}inner(): return {answer}")
+        inner = runpy.run_path(tmp_path / "inner.py")["inner"]
+        assert runpy.run_path(tmp_path / "outer.py", {"inner": inner})["outer"]() == answer
 
 
 def test_a_whole_file_that_no_longer_loads_is_made_again(make):

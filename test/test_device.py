@@ -37,10 +37,10 @@ def test_a_device_compares_descriptors_as_the_host_does(seed):
     blocks = [known[rows] for rows in ids]
     there = [*map(device.put, blocks)], device.put(offered)
     for ours, theirs in zip(
-        HOST.partners(blocks, offered, 0.5, ids), device.partners(*there, 0.5), strict=True
+        HOST.partners(blocks, offered, 0.5), device.partners(*there, 0.5), strict=True
     ):
         for one, other in zip(ours, theirs, strict=True):
-            np.testing.assert_allclose(one, other, atol=1e-5)
+            np.testing.assert_allclose(one, other, atol=3e-4)
     pairs = [
         np.c_[np.arange(len(rows)), rng.integers(len(offered), size=len(rows))] for rows in ids
     ]

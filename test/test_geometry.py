@@ -141,12 +141,13 @@ def test_the_reprojection_s_jacobian_is_its_slope(seed):
     seen.covariances[:] = np.diag([1, 4, 9]) * 1e-4
     reprojection = Reprojection(seen, pose)
     rows = reprojection.linearise(pose, lens, 12, np.inf)
+    assert reprojection.errors(pose, lens) == pytest.approx(np.hypot(*rows[:, -1].reshape(-1, 2).T))
     for column, step in enumerate(1e-6 * np.eye(12)):
         ahead, behind = (
-            reprojection.linearise(pose.moved(s[:6]), lens + s[6:], 0, np.inf)
+            reprojection.linearise(pose.moved(s[:6]), lens + s[6:], 6, np.inf)
             for s in (step, -step)
         )
-        assert (ahead - behind)[:, 0] / 2e-6 == pytest.approx(rows[:, column], rel=1e-4, abs=1e-3)
+        assert (ahead - behind)[:, -1] / 2e-6 == pytest.approx(rows[:, column], rel=1e-4, abs=1e-3)
 
 
 @seeds

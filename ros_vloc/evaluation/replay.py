@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.relocalization.result import Result
 from ros_vloc.settings import LocalizationSettings
+from ros_vloc.stopwatch import LOADING
 from ros_vloc.tracking.follower import Follower
 from ros_vloc.tracking.navigator import Navigator
 
@@ -32,11 +33,12 @@ def replay(
         decoding = time.perf_counter() - asked
         if not localizer.map.header.scaled:
             frame = frame.without_metres()
-        localizer.prepare(frame.camera)
+        localizer.relocalizer.prepare(frame.camera)  # the matcher may never be needed
         started = time.perf_counter()
         result = navigator.locate(replace(frame, map_from_camera=None))
         seconds = decoding + time.perf_counter() - started
         stages = {"decoding": decoding, **localizer.stopwatch.take()}
+        seconds -= stages.pop(LOADING, 0)
         state = navigator.estimator.state(frame.stamp, frame.odom_from_base)
         yield Step(frame, result, seconds, stages, state.value)
         asked = time.perf_counter()

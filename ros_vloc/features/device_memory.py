@@ -38,9 +38,7 @@ class DeviceMemory(Memory):
         parts = np.split(joined, np.cumsum([array.numel() for array in arrays])[:-1])
         return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
 
-    def partners(
-        self, blocks: Sequence[Any], offered: Any, least: float, ids: Sequence[np.ndarray] = ()
-    ) -> list[Partners]:
+    def partners(self, blocks: Sequence[Any], offered: Any, least: float) -> list[Partners]:
         # Rows of zeros are like nothing. They also give an empty block a row, and any row a runner-up.
         nothing = offered.new_zeros(2, offered.shape[1])
         cube = pad_sequence([*blocks, nothing], batch_first=True)[:-1]

@@ -12,6 +12,7 @@ import numpy as np
 from ros_vloc.features.learned import Definition, LearnedExtractor, as_input
 from ros_vloc.features.memory import memory_of
 from ros_vloc.features.pattern import dead_leaves
+from ros_vloc.features.products import products_of
 from ros_vloc.features.types import Features
 from ros_vloc.runtime.graph import Arrays, Graph, Network, Runtime
 
@@ -131,8 +132,9 @@ def _likeliest(first: Features, second: Features, slots: int) -> list[np.ndarray
     sides = first.descriptors, second.descriptors
     if max(map(len, sides)) <= slots:
         return [np.arange(len(side)) for side in sides]
-    odds = np.exp(_SHARPNESS * (sides[0] @ sides[1].T))
-    mutual = odds / odds.sum(axis=0) * (odds / odds.sum(axis=1, keepdims=True))
+    odds = np.exp(_SHARPNESS * products_of(*sides))
+    mutual = odds * (1 / odds.sum(axis=0))
+    mutual *= odds * (1 / odds.sum(axis=1, keepdims=True))
     return [np.sort(np.argsort(-mutual.max(axis=axis))[:slots]) for axis in (1, 0)]
 
 

@@ -11,7 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from ros_vloc.compiled import compiled
-from ros_vloc.features.nearest import Partners, distinct, partners_in
+from ros_vloc.features.nearest import Partners, partners_among
+from ros_vloc.features.products import ONE, in_panels, products
 from ros_vloc.features.types import Features
 
 
@@ -33,21 +34,10 @@ class Memory:
         return arrays
 
     def partners(
-        self,
-        blocks: Sequence[np.ndarray],
-        offered: np.ndarray,
-        least: float,
-        ids: Sequence[np.ndarray] = (),
+        self, blocks: Sequence[np.ndarray], offered: np.ndarray, least: float
     ) -> list[Partners]:
-        """For each block of descriptors. Rows with the same of their `ids` are compared only once."""
-        if not ids:
-            return [partners_in(block @ offered.T, least) for block in blocks]
-        rows, is_first = distinct(np.concatenate(ids).astype(np.int64))
-        ends = np.cumsum([len(part) for part in ids])
-        parts = [slice(end - len(part), end) for part, end in zip(ids, ends, strict=True)]
-        once = [block[is_first[part]] for block, part in zip(blocks, parts, strict=True)]
-        similarities = np.concatenate(once) @ offered.T
-        return [partners_in(similarities, least, rows[part]) for part in parts]
+        """For each block of descriptors."""
+        return partners_among(blocks, offered, least)
 
     def likeness(
         self, blocks: Sequence[np.ndarray], offered: np.ndarray, pairs: Sequence[np.ndarray]
@@ -69,6 +59,23 @@ def memory_of(array: np.ndarray) -> Memory:
     from ros_vloc.features.device_memory import memory_at  # it imports torch
 
     return memory_at(array.device)
+
+
+class LinearMap:
+    """Multiplies unit descriptors by a matrix, wherever they are."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix, longest = matrix, np.linalg.norm(matrix, axis=0).max()
+        self._panels, self._step = in_panels(matrix.T / longest), np.float32(longest / ONE)
+
+    def __call__(self, descriptors: np.ndarray) -> np.ndarray:
+        mapped: np.ndarray
+        if (memory := memory_of(descriptors)) is HOST:
+            table = products(np.ascontiguousarray(descriptors, np.float32), self._panels)
+            mapped = table[: len(descriptors), : self.matrix.shape[1]] * self._step
+        else:
+            mapped = descriptors @ memory.kept(self.matrix)
+        return mapped
 
 
 def on_host(features: Features) -> Features:

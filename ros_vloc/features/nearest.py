@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ros_vloc.compiled import compiled
+from ros_vloc.features.products import ONE, fixed_point, in_panels, products
 
 
 class Partners(NamedTuple):
@@ -27,47 +29,46 @@ def mutual_nearest(similarities: np.ndarray, least: float, ratio: float) -> np.n
 
     `similarities` are dot products of unit descriptors; `ratio` bounds their distances' ratio.
     """
-    partners = partners_in(similarities, least)
+    table = fixed_point(np.ascontiguousarray(similarities, np.float32), 1)
+    partners = Partners(*_mutual_pairs(table, float(least)))
     return np.asarray(partners.pairs[partners.are_clear(ratio)])
 
 
-def partners_in(similarities: np.ndarray, least: float, rows: np.ndarray | None = None) -> Partners:
-    """As if only these `rows` were given."""
-    table = np.ascontiguousarray(similarities, np.float32)
-    rows = np.arange(len(table)) if rows is None else rows
-    return Partners(*_mutual_pairs(table.view(np.int32), rows, max(least, 1e-6)))
+def partners_among(
+    blocks: Sequence[np.ndarray], offered: np.ndarray, least: float
+) -> list[Partners]:
+    """For each block of unit descriptors, its rows' partners in `offered`."""
+    panels = in_panels(offered)
+    tables = (products(np.ascontiguousarray(block, np.float32), panels) for block in blocks)
+    return [Partners(*_mutual_pairs(table, float(least))) for table in tables]
 
 
 @compiled
-def _mutual_pairs(
-    bits: np.ndarray, rows: np.ndarray, least: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Positive floats are in the order of their bits, and only integers' maxima vectorise."""
-    width = bits.shape[1]
-    of_columns, of_rows = np.zeros(width, np.int32), np.zeros(len(rows), np.int32)
-    for index in range(len(rows)):
-        line, best = bits[rows[index]], np.int32(0)
+def _mutual_pairs(table: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each inner loop is a maximum in 16 bits, which vectorises."""
+    height, width = table.shape
+    nothing = np.int16(0)
+    of_columns, of_rows = np.zeros(width, np.int16), np.zeros(height, np.int16)
+    for row in range(height):
+        best = nothing
         for column in range(width):
-            best = max(best, line[column])
-            of_columns[column] = max(of_columns[column], line[column])
-        of_rows[index] = best
-    pairs, count = np.empty((len(rows), 2), np.int64), 0
-    firsts, seconds = np.empty(len(rows), np.int32), np.empty(len(rows), np.int32)
-    bests = of_rows.view(np.float32)
-    for index in range(len(rows)):
-        if bests[index] < least:
+            best = max(best, table[row, column])
+            of_columns[column] = max(of_columns[column], table[row, column])
+        of_rows[row] = best
+    pairs, count = np.empty((height, 2), np.int64), 0
+    bests, seconds = np.empty(height, np.float32), np.empty(height, np.float32)
+    for row in range(height):
+        best, chosen, second = of_rows[row], nothing, nothing
+        if best < max(least * ONE, 1):
             continue
-        line, best, chosen = bits[rows[index]], of_rows[index], np.int32(0)
         for column in range(width):
-            chosen = max(chosen, np.int32(column) if line[column] == best else np.int32(0))
+            chosen = max(chosen, np.int16(column) if table[row, column] == best else nothing)
         if of_columns[chosen] == best:
-            second = np.int32(0)
             for column in range(width):
-                second = max(second, np.int32(0) if np.int32(column) == chosen else line[column])
-            pairs[count, 0], pairs[count, 1] = index, chosen
-            firsts[count], seconds[count] = best, second
-            count += 1
-    return pairs[:count], firsts.view(np.float32)[:count], seconds.view(np.float32)[:count]
+                second = max(second, nothing if np.int16(column) == chosen else table[row, column])
+            pairs[count, 0], pairs[count, 1] = row, chosen
+            bests[count], seconds[count], count = best / ONE, second / ONE, count + 1
+    return pairs[:count], bests[:count], seconds[:count]
 
 
 @compiled

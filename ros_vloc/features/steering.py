@@ -16,7 +16,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.cache import cached
-from ros_vloc.features.memory import memory_of
+from ros_vloc.features.memory import LinearMap
 from ros_vloc.features.method import Method
 from ros_vloc.features.pattern import dead_leaves
 from ros_vloc.features.types import Features, unit
@@ -42,22 +42,24 @@ class Steering:
 
         mirror, *turns = cached(name, learn, lambda saved: np.load(io.BytesIO(saved)))
         plain = dict(zip((0, *self.turns), (np.eye(len(mirror), dtype="f4"), *turns), strict=True))
-        self._steerers = {(turn, False): steerer for turn, steerer in plain.items()}
-        self._steerers |= {(turn, True): steerer @ mirror for turn, steerer in plain.items()}
+        self._steerers = {
+            (turn, mirrored): LinearMap(steerer @ mirror if mirrored else steerer)
+            for turn, steerer in plain.items()
+            for mirrored in (False, True)
+        }
 
     def steerer(self, degrees: int, mirrored: bool) -> np.ndarray:
-        return self._steerers[degrees, mirrored]
+        return self._steerers[degrees, mirrored].matrix
 
     def turned(self, query: QueryFeatures, degrees: int, mirrored: bool = False) -> QueryFeatures:
         """As if the camera were rolled. Unless mirrored too the rays stay, and so does the pose."""
         if not (degrees or mirrored):
             return query
-        features, steerer = query.features, self.steerer(degrees, mirrored)
+        features, steerer = query.features, self._steerers[degrees, mirrored]
         size = features.size[::-1] if degrees % 180 == 90 else features.size
         pixels = moved(features, change_of(degrees, mirrored))
         pixels += np.subtract(size, features.size).astype(np.float32) / 2
-        descriptors = unit(features.descriptors @ memory_of(features.descriptors).kept(steerer))
-        steered = Features(pixels, features.scores, descriptors, size)
+        steered = Features(pixels, features.scores, unit(steerer(features.descriptors)), size)
         return replace(query, features=steered, rays=query.rays @ change_of(0, mirrored))
 
 

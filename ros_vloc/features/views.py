@@ -129,8 +129,8 @@ def moved(features: Features, linear: np.ndarray) -> np.ndarray:
 
 
 def _about_centre(linear: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    centre = np.subtract(size, 1) / 2
-    return np.asarray(np.c_[linear, centre - linear @ centre], np.float32)
+    centre = np.subtract(size, 1)[:, None] / 2
+    return np.concatenate([linear, centre - linear @ centre], axis=1, dtype=np.float32)
 
 
 def unmasked(frame: Frame, pixels: np.ndarray, margin: float) -> np.ndarray:

@@ -69,7 +69,7 @@ def ransac_pose(
     if len(seen) < MIN_POINTS:
         return None
     # The votes are counted in float32, which UTM coordinates would swamp.
-    centre = seen.points.mean(axis=0)
+    centre = np.ones(len(seen)) @ seen.points / len(seen)
     groups = np.zeros(len(seen), np.int64) if groups is None else groups.astype(np.int64)
     rays, reaches, points = as_floats(seen.rays, seen.sigmas * sigmas, seen.points - centre)
     found, weight = consensus(rays, reaches, points, groups, least, iterations)
@@ -103,12 +103,12 @@ class Reprojection:
 
     def errors(self, pose: Pose, lens: np.ndarray = AS_CALIBRATED) -> np.ndarray:
         """Each point's distance from its ray, in sigmas; infinite behind the camera."""
-        squares = self.linearise(pose, lens, 0, math.inf).ravel() ** 2
-        return np.asarray(np.sqrt(squares[0::2] + squares[1::2]))
+        rotation, position = as_floats(pose.rotation, pose.translation)
+        return _errors(self._rays, self._points, self._whitening, rotation, position, lens)
 
     def linearise(self, pose: Pose, lens: np.ndarray, unknowns: int, scale: float) -> np.ndarray:
-        """Two rows for each point: its Jacobian by the first `unknowns` of the pose's step and the
-        lens, then its residual. A Cauchy loss of this `scale` weights them."""
+        """Two rows for each point: its Jacobian by the pose's step and as much of the lens as makes
+        up `unknowns`, then its residual. A Cauchy loss of this `scale` weights them."""
         rotation, position = as_floats(pose.rotation, pose.translation)
         return _linearise(
             self._rays, self._points, self._whitening, rotation, position, lens, unknowns, scale
@@ -174,8 +174,10 @@ def as_floats(*arrays: np.ndarray) -> list[np.ndarray]:
 
 
 def _damped(information: np.ndarray, lens_sigmas: Sequence[float]) -> np.ndarray:
+    """In place."""
     added = _precisions(lens_sigmas) + _DAMPING * information.diagonal() + _TINY
-    return np.asarray(information + np.diag(added))
+    information.flat[:: len(information) + 1] += added
+    return information
 
 
 def _precisions(lens_sigmas: Sequence[float]) -> np.ndarray:
@@ -184,22 +186,48 @@ def _precisions(lens_sigmas: Sequence[float]) -> np.ndarray:
 
 @compiled
 def _projected(
-    point: np.ndarray, rotation: np.ndarray, position: np.ndarray, by_point: np.ndarray
+    points: np.ndarray, row: int, rotation: np.ndarray, position: np.ndarray
 ) -> tuple[float, float, float]:
-    """A point's ray and depth. Fills in the ray's (2, 3) Jacobian by the point."""
-    x = y = z = 0.0
-    for i in range(3):
-        offset = point[i] - position[i]
-        x, y, z = (
-            x + offset * rotation[i, 0],
-            y + offset * rotation[i, 1],
-            z + offset * rotation[i, 2],
-        )
-    x, y = x / z, y / z
-    for i in range(3):
-        by_point[0, i] = (rotation[i, 0] - x * rotation[i, 2]) / z
-        by_point[1, i] = (rotation[i, 1] - y * rotation[i, 2]) / z
-    return x, y, z
+    """A point's ray, and its inverse depth."""
+    a, b, c = (
+        points[row, 0] - position[0],
+        points[row, 1] - position[1],
+        points[row, 2] - position[2],
+    )
+    nearness = 1 / (a * rotation[0, 2] + b * rotation[1, 2] + c * rotation[2, 2])
+    x = (a * rotation[0, 0] + b * rotation[1, 0] + c * rotation[2, 0]) * nearness
+    y = (a * rotation[0, 1] + b * rotation[1, 1] + c * rotation[2, 1]) * nearness
+    return x, y, nearness if nearness < math.inf else 0.0
+
+
+@compiled
+def _by_point(
+    rotation: np.ndarray, axis: int, ray: float, nearness: float
+) -> tuple[float, float, float]:
+    """How a ray's x or y changes with its point."""
+    return (
+        (rotation[0, axis] - ray * rotation[0, 2]) * nearness,
+        (rotation[1, axis] - ray * rotation[1, 2]) * nearness,
+        (rotation[2, axis] - ray * rotation[2, 2]) * nearness,
+    )
+
+
+@compiled
+def _by_lens(x: float, y: float, u: float, v: float) -> tuple[tuple[float, ...], ...]:
+    """How the ray (x, y) changes with the lens. The shutter acts by the ray (u, v) that was seen,
+    which no unknown changes."""
+    return (
+        (x, 1.0, 0.0, v * u * v, -v * (1 + u * u), v * v),
+        (y, 0.0, 1.0, v * (1 + v * v), -v * u * v, -v * u),
+    )
+
+
+@compiled
+def _residual(x: float, y: float, u: float, v: float, lens: np.ndarray) -> tuple[float, float]:
+    (across, down), dx, dy = _by_lens(x, y, u, v), x - u, y - v
+    for i in range(6):
+        dx, dy = dx + across[i] * lens[i], dy + down[i] * lens[i]
+    return dx, dy
 
 
 @compiled
@@ -211,20 +239,39 @@ def _whitening(
     position: np.ndarray,
 ) -> np.ndarray:
     """The three entries of the inverse Cholesky factor of each ray's covariance."""
-    factors, by_point = np.empty((len(points), 3)), np.empty((2, 3))
+    factors = np.empty((len(points), 3))
     for row in range(len(points)):
         xx = xy = yy = 0.0
-        if _projected(points[row], rotation, position, by_point)[2] > 0:
+        x, y, nearness = _projected(points, row, rotation, position)
+        if nearness > 0:
+            across, down = _by_point(rotation, 0, x, nearness), _by_point(rotation, 1, y, nearness)
             for i in range(3):
                 for j in range(3):
-                    xx += by_point[0, i] * covariances[row, i, j] * by_point[0, j]
-                    xy += by_point[0, i] * covariances[row, i, j] * by_point[1, j]
-                    yy += by_point[1, i] * covariances[row, i, j] * by_point[1, j]
-        first = math.sqrt(max(xx, 0.0) + sigmas[row] ** 2)
-        second = math.sqrt(max(yy - (xy / first) ** 2, 0.0) + sigmas[row] ** 2)
-        factors[row, 0], factors[row, 2] = 1 / first, 1 / second
-        factors[row, 1] = -xy / (first * first * second)
+                    xx += across[i] * covariances[row, i, j] * across[j]
+                    xy += across[i] * covariances[row, i, j] * down[j]
+                    yy += down[i] * covariances[row, i, j] * down[j]
+        first = 1 / math.sqrt(max(xx, 0.0) + sigmas[row] ** 2)
+        second = 1 / math.sqrt(max(yy - (xy * first) ** 2, 0.0) + sigmas[row] ** 2)
+        factors[row, 0], factors[row, 1], factors[row, 2] = first, -xy * first**2 * second, second
     return factors
+
+
+@compiled
+def _errors(
+    rays: np.ndarray,
+    points: np.ndarray,
+    whitening: np.ndarray,
+    rotation: np.ndarray,
+    position: np.ndarray,
+    lens: np.ndarray,
+) -> np.ndarray:
+    errors = np.empty(len(rays))
+    for row in range(len(rays)):
+        x, y, nearness = _projected(points, row, rotation, position)
+        dx, dy = _residual(x, y, rays[row, 0], rays[row, 1], lens)
+        dx, dy = whitening[row, 0] * dx, whitening[row, 1] * dx + whitening[row, 2] * dy
+        errors[row] = math.sqrt(dx * dx + dy * dy) if nearness > 0 else np.inf
+    return errors
 
 
 @compiled
@@ -239,37 +286,32 @@ def _linearise(
     scale: float,
 ) -> np.ndarray:
     rows = np.zeros((2 * len(rays), unknowns + 1))
-    by_point, plain = np.empty((2, 3)), np.zeros((2, 12))
     for row in range(len(rays)):
-        x, y, z = _projected(points[row], rotation, position, by_point)
-        if not z > 0:
-            rows[2 * row, unknowns] = 0.0 if unknowns else np.inf
+        x, y, nearness = _projected(points, row, rotation, position)
+        if not nearness > 0:
             continue
-        # The shutter acts by the row that the point was seen in, which no unknown changes.
         u, v = rays[row, 0], rays[row, 1]
-        plain[0, 6], plain[1, 6], plain[0, 7], plain[1, 8] = x, y, 1.0, 1.0
-        plain[0, 9], plain[0, 10], plain[0, 11] = v * u * v, -v * (1 + u * u), v * v
-        plain[1, 9], plain[1, 10], plain[1, 11] = v * (1 + v * v), -v * u * v, -v * u
-        dx, dy = x - u, y - v
-        for i in range(6):
-            dx, dy = dx + plain[0, 6 + i] * lens[i], dy + plain[1, 6 + i] * lens[i]
         first, shared, second = whitening[row, 0], whitening[row, 1], whitening[row, 2]
+        dx, dy = _residual(x, y, u, v, lens)
         dx, dy = first * dx, shared * dx + second * dy
-        weight = 1 / math.sqrt(1 + (dx * dx + dy * dy) / (scale * scale)) if unknowns else 1.0
+        weight = 1 / math.sqrt(1 + (dx * dx + dy * dy) / (scale * scale))
         rows[2 * row, unknowns], rows[2 * row + 1, unknowns] = weight * dx, weight * dy
-        if not unknowns:
-            continue
-        for axis in range(2):
+        first, shared, second = weight * first, weight * shared, weight * second
+        gain = nearness * (1 + lens[0])
+        across, down = _by_point(rotation, 0, x, gain), _by_point(rotation, 1, y, gain)
+        for i in range(3):
+            rows[2 * row, i] = -first * across[i]
+            rows[2 * row + 1, i] = -shared * across[i] - second * down[i]
+        for line in range(2 * row, 2 * row + 2):
             for i in range(3):
                 j, k = (i + 1) % 3, (i + 2) % 3
-                plain[axis, i] = -by_point[axis, i] * (1 + lens[0])
-                plain[axis, 3 + i] = (1 + lens[0]) * (
-                    by_point[axis, j] * (points[row, k] - position[k])
-                    - by_point[axis, k] * (points[row, j] - position[j])
-                )
-        for i in range(unknowns):
-            rows[2 * row, i] = weight * first * plain[0, i]
-            rows[2 * row + 1, i] = weight * (shared * plain[0, i] + second * plain[1, i])
+                rows[line, 3 + i] = rows[line, k] * (points[row, j] - position[j])
+                rows[line, 3 + i] -= rows[line, j] * (points[row, k] - position[k])
+        sideways, upward = _by_lens(x, y, u, v)
+        for i in range(6):
+            if 6 + i < unknowns:
+                rows[2 * row, 6 + i] = first * sideways[i]
+                rows[2 * row + 1, 6 + i] = shared * sideways[i] + second * upward[i]
     return rows
 
 

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 #: The 95th percentile of chi-squared with a pose's six degrees of freedom.
 CHI2_95 = 12.592
+_ONES = np.ones(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +76,9 @@ class Pose:
 
     def distance_to(self, other: Pose) -> tuple[float, float]:
         """Metres and degrees."""
-        cosine = (float(np.sum(self.rotation * other.rotation)) - 1) / 2
+        cosine = (float(np.vdot(self.rotation, other.rotation)) - 1) / 2
         degrees = math.degrees(math.acos(max(-1.0, min(1.0, cosine))))
-        return float(np.linalg.norm(self.translation - other.translation)), degrees
+        return math.dist(self.translation.tolist(), other.translation.tolist()), degrees
 
 
 #: A camera that looks along a body's x axis, upright (REP 103).
@@ -98,6 +99,11 @@ def log_rotation(matrix: np.ndarray) -> np.ndarray:
     return np.array(axis) * (math.atan2(sine, cosine) / sine if sine else 0.0)
 
 
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    """Of (N, 3) vectors, several times faster than NumPy's norm."""
+    return np.asarray(np.sqrt(vectors**2 @ _ONES))
+
+
 def skew(vectors: np.ndarray) -> np.ndarray:
     """The matrices of the cross product with each of (..., 3) vectors."""
     matrices = np.zeros((*vectors.shape, 3))
@@ -116,7 +122,7 @@ def covariance_at_offset(covariance: np.ndarray, offset: np.ndarray) -> np.ndarr
 
 def largest_sigmas(covariance: np.ndarray) -> tuple[float, float]:
     """The standard deviations along the worst directions, in metres and degrees."""
-    position, angle = np.linalg.eigvalsh(np.stack([covariance[:3, :3], covariance[3:, 3:]]))[:, -1]
+    position, angle = np.linalg.eigvalsh([covariance[:3, :3], covariance[3:, 3:]])[:, -1]
     return math.sqrt(max(position, 0)), math.degrees(math.sqrt(max(angle, 0)))
 
 

@@ -9,7 +9,7 @@ from ros_vloc.features.quick import Quick
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.views import full_scale, scaled_size
 from ros_vloc.geometry.camera import Camera
-from ros_vloc.relocalization.passes import load_engines, scales_for
+from ros_vloc.relocalization.passes import load_extractors, scales_for
 
 
 def prepare(
@@ -21,12 +21,11 @@ def prepare(
     quick_sizes: set[tuple[int, int]] = set()
     for camera in cameras:
         focal, stride = map_focal or camera.focal * full_scale(camera), method.kind.stride
-        scales = (full_scale(camera), *scales_for(camera, focal))
-        load_engines(method, camera, scales)
+        passes = scales_for(camera, focal)
+        load_extractors(method, camera, scales := (full_scale(camera), *passes))
         sizes |= {scaled_size(camera, scale, stride) for scale in scales}
-        quick_sizes |= {
-            scaled_size(camera, scale, stride) for scale in scales_for(camera, focal, quick=True)
-        }
+        quick_sizes |= {scaled_size(camera, scale, stride) for scale in passes}
+    method.prepare_matcher()
     Steering(method)
     listed = ", ".join(f"{width}x{height}" for width, height in sorted(sizes))
     report = f"{features} is ready under {method.runtime} at {listed}"

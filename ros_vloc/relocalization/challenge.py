@@ -77,7 +77,7 @@ def _by_a_mirror(search: Search, learned: int) -> None:
     share = ledger.share_of_agreement(mirror, view)
     if share < MIRROR_SHARE:
         return
-    ledger.match(mirror, mirror.ranked[: len(ledger.nearest[view])])
+    ledger.match(mirror, mirror.ranked[: len(ledger.met[view])])
     search.solve(mirrored=True)
     if share < CONTENDING_SHARE and not (search.mirrored and is_sure([search.mirrored], PROMISING)):
         return

@@ -19,6 +19,8 @@ PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.05, 2.5
 #: With so many clear inliers an error has no long tail, and both shares are this much larger. The
 #: first then holds an ordinary room's fixes, so that those stay the same at any scale.
 CLEAR_INLIERS, CLEAR_GAIN = 60, 1.5
+#: A fix that passes by less than this factor on its sigma gets more matches, if there are any to get.
+AMPLE_MARGIN = 1.5
 #: A map's disagreement with its poses beyond the first is their own noise, and beyond the second
 #: it was not seen to bend the landmarks further.
 ROUGH_DEGREES, BENDING_DEGREES = 0.25, 0.1
@@ -83,12 +85,12 @@ def local(
     map_: Map, hypothesis: Hypothesis, fitted: Fitted = FITTED, blur: float = 0
 ) -> np.ndarray:
     """Of the pose against the landmarks round it. `blur` is in radians."""
-    return np.asarray(np.tensordot(weights(fitted), sources_of_error(map_, hypothesis, blur), 1))
+    return np.asarray(sources_of_error(map_, hypothesis, blur).T @ weights(fitted))
 
 
 def of_landmarks(map_: Map, hypothesis: Hypothesis, fitted: Fitted) -> np.ndarray:
     """The part of that which more matches would not shrink."""
-    return np.asarray(np.tensordot(weights(fitted)[2:], sources_of_error(map_, hypothesis)[2:], 1))
+    return np.asarray(sources_of_error(map_, hypothesis)[2:].T @ weights(fitted)[2:])
 
 
 def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
@@ -101,11 +103,16 @@ def of_keyframes(map_: Map, hypothesis: Hypothesis) -> np.ndarray:
     return np.asarray(sum(each) / len(each))
 
 
-def is_precise(local: np.ndarray, hypothesis: Hypothesis, max_sigma: float) -> bool:
-    """A user's `max_sigma` in metres, unless it is 0, takes the place of these limits on position."""
-    (metres, degrees), distance = largest_sigmas(local), hypothesis.scene_distance
-    wrong_metres, wrong_degrees = wrong_beyond(distance)
-    is_clear = np.count_nonzero(~hypothesis.inliers.contextual) >= CLEAR_INLIERS
-    reach = distance * (CLEAR_GAIN if is_clear else 1)
+def is_precise(
+    local: np.ndarray, hypothesis: Hypothesis, max_sigma: float, amply: bool = False
+) -> bool:
+    """A user's `max_sigma` in metres, unless it is 0, takes the place of these limits on position.
+
+    `amply` is by a margin, and with no allowance for clear inliers.
+    """
+    metres, degrees = largest_sigmas(local * AMPLE_MARGIN**2 if amply else local)
+    wrong_metres, wrong_degrees = wrong_beyond(hypothesis.scene_distance)
+    is_clear = not amply and np.count_nonzero(~hypothesis.inliers.contextual) >= CLEAR_INLIERS
+    reach = hypothesis.scene_distance * (CLEAR_GAIN if is_clear else 1)
     limit = min(max(wrong_metres / SIGMAS_TO_WRONG, PRECISE_SHARE * reach), IMPRECISE_SHARE * reach)
     return metres <= (max_sigma or limit) and degrees <= wrong_degrees / SIGMAS_TO_WRONG

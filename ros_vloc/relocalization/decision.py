@@ -20,8 +20,6 @@ from ros_vloc.relocalization.scoring import RISK, Alternative, Prior, Verdict
 from ros_vloc.relocalization.search import Search
 
 COARSE_RISK, HOPELESS_RISK = RISK / 8, 0.1
-#: A fix that passes by less than this factor on its sigma gets more matches, if there are any to get.
-AMPLE_MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -44,33 +42,44 @@ class Decision:
             return math.inf
         return largest_sigmas(self.covariance)[0] / self.refined.scene_distance
 
-    def is_precise(self, max_sigma: float = 0, margin: float = 1) -> bool:
-        """Even if its sigmas were `margin` times as large."""
+    def is_precise(self, max_sigma: float = 0, amply: bool = False) -> bool:
         if self.refined is None or self.covariance is None:
             return False
-        widened = margin**2 * self.covariance
-        return covariance.is_precise(widened, self.refined, max_sigma)
+        return covariance.is_precise(self.covariance, self.refined, max_sigma, amply)
+
+    def is_fix(self, max_sigma: float) -> bool:
+        return not self.verdict.reason and self.is_precise(max_sigma)
+
+    def confirms(self, earlier: Decision | None, max_sigma: float) -> bool:
+        """Whether a fix has stood a turn of the learned matcher. Further turns seldom sharpen it."""
+        if not (earlier and self.stage == "learned"):
+            return False
+        return earlier.is_fix(max_sigma) and self.is_fix(max_sigma) and self._bears_out(earlier)
 
     def or_earlier(self, earlier: Decision | None, max_sigma: float) -> Decision:
         """Rougher matches widen a sigma. Where they bear out an earlier fix, that still stands."""
-        if not earlier or self.verdict.reason or earlier.verdict.reason:
+        if not (earlier and earlier.is_fix(max_sigma) and self._bears_out(earlier)):
             return self
-        assert self.refined and earlier.refined and earlier.covariance is not None
-        step = earlier.refined.pose.step_to(self.refined.pose)
-        borne_out = step @ np.linalg.solve(earlier.covariance, step) < CHI2_95
-        stands = borne_out and earlier.is_precise(max_sigma) and not self.is_precise(max_sigma)
-        return earlier if stands else self
+        sharper = earlier.stage != "coarse" and earlier.relative_sigma < self.relative_sigma
+        return earlier if sharper or not self.is_precise(max_sigma) else self
 
-    def is_settled(self, max_sigma: float) -> bool:
-        """Whether more matching would not be worth its time."""
+    def is_settled(self, max_sigma: float, hurried: bool = False) -> bool:
+        """Whether more matching would not be worth its time. In a hurry, a margin of precision is not."""
         coarse, risk = self.stage == "coarse", self.verdict.risk
         if self.verdict.reason:
             # More matches cannot lift a strong objection to a pose that has plenty; only luck could.
             return risk > HOPELESS_RISK and scoring.is_sure(self.hypotheses) and not coarse
         # The coarse pass may have overlooked what speaks against a pose, so it must leave less doubt.
-        sharp = self.relative_sigma < 2 * covariance.PRECISE_SHARE
         sure = risk < COARSE_RISK and not self.is_rough and scoring.is_sure(self.hypotheses)
-        return (sure or not coarse) and sharp and self.is_precise(max_sigma, AMPLE_MARGIN)
+        sharp = hurried or self.relative_sigma < 2 * covariance.PRECISE_SHARE
+        return (sure or not coarse) and sharp and self.is_precise(max_sigma, amply=not hurried)
+
+    def _bears_out(self, earlier: Decision) -> bool:
+        if self.verdict.reason:
+            return False
+        assert self.refined and earlier.refined and earlier.covariance is not None
+        step = earlier.refined.pose.step_to(self.refined.pose)
+        return bool(step @ np.linalg.solve(earlier.covariance, step) < CHI2_95)
 
 
 @dataclass

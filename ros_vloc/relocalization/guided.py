@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -21,6 +22,7 @@ GUIDED_PIXELS, KNOWN_REACHES = 6.0, 3.0
 MAX_VIEW_CHANGE = np.radians(65)
 #: No landmark is compared with more keypoints than this.
 MOST_NEARBY = 8
+_GRID = 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,21 +54,23 @@ def match_guided(
     """Each landmark with the likest keypoint near its projection."""
     if not keyframes:
         return Guided(NO_MATCHES, np.empty((0, 2)), np.empty(0, bool), np.empty(0))
-    landmarks, order = [each.landmarks for each in keyframes], np.argsort(query.rays[:, 0])
+    landmarks = [each.landmarks for each in keyframes]
     counts, ranges = [len(each.ids) for each in landmarks], np.full(len(query), np.inf)
     viewpoints = pose.apply_inverse(np.array([each.pose.translation for each in keyframes]))
     nearby = _nearby(
         pose.apply_inverse(np.concatenate([each.points for each in landmarks])),
         viewpoints.repeat(counts, axis=0),
-        distinct(np.concatenate([each.ids for each in landmarks]).astype(np.int64))[0],
-        *(query.rays[order], GUIDED_PIXELS * query.pixel_sizes[order], order, ranges),
+        distinct(np.concatenate([each.ids for each in landmarks], dtype=np.int64))[0],
+        np.ascontiguousarray(query.rays),
+        GUIDED_PIXELS * query.pixel_sizes,
+        ranges,
     )
-    starts = np.cumsum([0, *counts[:-1]])
-    parts = np.split(nearby, np.searchsorted(nearby[:, 0], starts[1:]))
-    pairs = [part - (start, 0) for part, start in zip(parts, starts, strict=True)]
+    starts = [0, *accumulate(counts)]
+    parts = pairwise(nearby[:, 0].searchsorted(starts).tolist())
+    pairs = [nearby[a:b] - (start, 0) for (a, b), start in zip(parts, starts, strict=False)]
     memory = memory_of(offered := query.features.descriptors)
     likeness = memory.likeness([memory.kept(k.descriptors) for k in landmarks], offered, pairs)
-    alike = [own[each > least] for own, each in zip(pairs, likeness, strict=True)]
+    alike = [own.compress(each > least, axis=0) for own, each in zip(pairs, likeness, strict=True)]
     matches, merits = Matches.of(query, keyframes, alike), np.concatenate(likeness)
     is_known, is_found = np.isfinite(ranges), np.zeros(len(query), bool)
     is_found[nearby[merits > least, 1]] = True
@@ -81,17 +85,26 @@ def _nearby(
     ids: np.ndarray,
     rays: np.ndarray,
     reaches: np.ndarray,
-    order: np.ndarray,
     ranges: np.ndarray,
 ) -> np.ndarray:
     """Rows of the `local` landmarks, each from the first viewpoint that will do, and of keypoints in reach.
 
-    `rays` are sorted by x, and `order` gives their keypoints' rows, for which `ranges` is filled in.
+    Fills in the keypoints' `ranges`.
     """
+    # Each square of a grid over the rays lists the keypoints that reach into it.
+    edge = 1e-9
+    for index in range(len(rays)):
+        edge = max(edge, abs(rays[index, 0]), abs(rays[index, 1]))
+    heads, links = np.full((_GRID, _GRID), -1), [(-1, -1)]
+    for index in range(len(rays)):
+        x, y, far = rays[index, 0], rays[index, 1], KNOWN_REACHES * reaches[index]
+        for down in range(_square(y - far, edge), _square(y + far, edge) + 1):
+            for across in range(_square(x - far, edge), _square(x + far, edge) + 1):
+                links.append((index, heads[down, across]))
+                heads[down, across] = len(links) - 1
+
     pairs, is_sought = np.empty((MOST_NEARBY * len(local), 2), np.int64), np.zeros(len(local))
-    count, widest = 0, 0.0
-    for reach in reaches:
-        widest = max(widest, KNOWN_REACHES * reach)
+    count = 0
     for row in range(len(local)):
         now = then = both = 0.0
         for i in range(3):
@@ -99,20 +112,23 @@ def _nearby(
             then += (local[row, i] - viewpoints[row, i]) ** 2
             both += local[row, i] * (local[row, i] - viewpoints[row, i])
         turned = both < np.cos(MAX_VIEW_CHANGE) * np.sqrt(now * then)
-        if local[row, 2] <= 0 or turned or is_sought[ids[row]]:
+        if not local[row, 2] > 0 or turned or is_sought[ids[row]]:
             continue
         is_sought[ids[row]], most = 1, count + MOST_NEARBY
         x, y = local[row, 0] / local[row, 2], local[row, 1] / local[row, 2]
-        low, high = 0, len(rays)
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if rays[middle, 0] < x - widest else (low, middle)
-        for index in range(low, len(rays)):
-            if rays[index, 0] > x + widest:
-                break
+        link = heads[_square(y, edge), _square(x, edge)]
+        while link >= 0:
+            index, link = links[link]
             apart, reach = (rays[index, 0] - x) ** 2 + (rays[index, 1] - y) ** 2, reaches[index]
             if apart < (KNOWN_REACHES * reach) ** 2:
-                ranges[order[index]] = min(ranges[order[index]], np.sqrt(now))
+                ranges[index] = min(ranges[index], np.sqrt(now))
                 if apart < reach**2 and count < most:
-                    pairs[count, 0], pairs[count, 1], count = row, order[index], count + 1
+                    pairs[count, 0], pairs[count, 1], count = row, index, count + 1
     return pairs[:count]
+
+
+@compiled
+def _square(ray: float, edge: float) -> int:
+    """Along one axis of the grid. The outer squares take all beyond the `edge`, and NaN."""
+    place = (ray / edge + 1) * _GRID / 2
+    return int(min(place, _GRID - 1)) if place > 0 else 0

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ros_vloc.compiled import compiled
 from ros_vloc.geometry.pnp import (
     AS_CALIBRATED,
     MEDIAN_ERROR,
@@ -17,8 +18,8 @@ from ros_vloc.geometry.pnp import (
     Reprojection,
     ransac_pose,
 )
-from ros_vloc.geometry.pose import Pose, exp_rotation
-from ros_vloc.relocalization.matching import CELLS, Matches
+from ros_vloc.geometry.pose import Pose, exp_rotation, lengths
+from ros_vloc.relocalization.matching import Matches, best_claims
 
 #: A match fits a pose when its error is under this many sigmas.
 INLIER_SIGMAS = 4.0
@@ -26,7 +27,7 @@ INLIER_SIGMAS = 4.0
 EXPLAINED_SIGMAS = 14.0
 RANSAC_SIGMAS, RANSAC_DRAWS = 6.0, 3000
 #: A right match's error is Student's t with this many degrees of freedom.
-TAILS = 4.0
+TAILS = 4
 #: A false match may land anywhere in this area of rays, which is an ordinary lens's view.
 CLUTTER_AREA = 1.0
 #: Beyond about these nats, a cell's further matches add only their logarithm.
@@ -51,35 +52,31 @@ class Hypothesis:
     lens_sigmas: Sequence[float] = ()
 
     @cached_property
-    def _fit(self) -> tuple[np.ndarray, np.ndarray]:
+    def _fit(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         reprojection = Reprojection(self.matches.seen, self.pose)
-        return reprojection.errors(self.pose, self.lens), reprojection.areas
+        errors = reprojection.errors(self.pose, self.lens)
+        return errors, *_weighed(errors, reprojection.areas, *self.matches.claims)
 
     @property
     def errors(self) -> np.ndarray:
         """Each match's, in sigmas."""
         return self._fit[0]
 
-    @cached_property
+    @property
     def nats(self) -> np.ndarray:
         """Each match's log likelihood as an inlier over that as clutter.
 
         It is 0 where clutter is likelier, and for all but the best of a keypoint or a landmark.
         """
-        errors, areas = self._fit
-        ratios = np.log(CLUTTER_AREA / (2 * np.pi) / areas)
-        ratios -= (TAILS / 2 + 1) * np.log1p(errors**2 / TAILS)
-        nats, rows = np.zeros(len(errors)), self.matches.one_to_one(ratios)
-        nats[rows] = ratios[rows]
-        return nats
+        return self._fit[1]
+
+    @property
+    def is_inlier(self) -> np.ndarray:
+        return self._fit[2]
 
     @cached_property
     def score(self) -> float:
         return capped(self.matches.cells, self.nats)
-
-    @cached_property
-    def is_inlier(self) -> np.ndarray:
-        return np.asarray((self.nats > 0) & (self.errors < INLIER_SIGMAS))
 
     @cached_property
     def is_explained(self) -> np.ndarray:
@@ -102,20 +99,20 @@ class Hypothesis:
 
     @cached_property
     def scene_distance(self) -> float:
-        return _median(np.linalg.norm(self.inliers.seen.points - self.pose.translation, axis=1))
+        return _median(lengths(self.inliers.seen.points - self.pose.translation))
 
     def baseline(self, keyframe_positions: np.ndarray) -> float:
         """To the nearest of the views that its inliers were mapped from."""
         offsets = keyframe_positions[self.keyframes[:6]] - self.pose.translation
-        return float(np.linalg.norm(offsets, axis=1).min())
+        return float(lengths(offsets).min())
 
     def covariances(self) -> tuple[np.ndarray, np.ndarray]:
         """The pose's, by independent noise and by errors that the matches in a sixteenth of it share."""
         seen = self.inliers.seen
         quartiles = np.sort(seen.rays, axis=0)[[len(seen) // 4, len(seen) // 2, 3 * len(seen) // 4]]
-        groups = np.sum(seen.rays[:, None] > quartiles, axis=1) @ (1, 4)
+        columns, rows = (quartiles[:, axis].searchsorted(seen.rays[:, axis]) for axis in (0, 1))
         independent, shared = Reprojection(seen, self.pose).covariances(
-            self.pose, groups, self.lens, self.lens_sigmas
+            self.pose, 4 * rows + columns, self.lens, self.lens_sigmas
         )
         return independent * self.noise**2, shared
 
@@ -137,12 +134,27 @@ class Hypothesis:
     def is_same_answer(self, other: Hypothesis) -> bool:
         """Whether most of what the weaker explains, the stronger does too."""
         weak, strong = sorted((self, other), key=lambda hypothesis: hypothesis.score)
-        return bool(strong.is_explained[weak.is_inlier].mean() > SAME_SHARE)
+        shared = np.count_nonzero(strong.is_explained & weak.is_inlier)
+        return bool(shared > SAME_SHARE * np.count_nonzero(weak.is_inlier))
 
 
+@compiled
+def _weighed(
+    errors: np.ndarray, areas: np.ndarray, keypoints: np.ndarray, landmarks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each match's nats, and whether it is an inlier."""
+    # Over 0 if an inlier is likelier than clutter. Only the matches that count need the logarithm.
+    gains = CLUTTER_AREA / (2 * np.pi) / areas / (1 + errors**2 / TAILS) ** (TAILS // 2 + 1) - 1
+    nats, is_inlier = np.zeros(len(errors)), np.zeros(len(errors), np.bool_)
+    for row in best_claims(keypoints, landmarks, gains):
+        nats[row], is_inlier[row] = math.log(1 + gains[row]), errors[row] < INLIER_SIGMAS
+    return nats, is_inlier
+
+
+@compiled
 def capped(cells: np.ndarray, nats: np.ndarray) -> float:
     """The sum of matches' evidence. Neighbours err together, so no part of the image can add much."""
-    return float(CELL_NATS * np.log1p(np.bincount(cells, nats, CELLS**2) / CELL_NATS).sum())
+    return CELL_NATS * np.log1p(np.bincount(cells, nats) / CELL_NATS).sum()
 
 
 def propose(
@@ -198,12 +210,12 @@ def flipped(leader: Hypothesis) -> Hypothesis | None:
     points, pose = leader.inliers.seen.points, leader.pose
     centre = np.sort(points, axis=0)[len(points) // 2]
     offsets = points - centre
-    lengths = np.linalg.norm(offsets, axis=1)
-    offsets /= np.maximum(lengths / _median(lengths), 1)[:, None]  # strays must not tilt it
+    radii = lengths(offsets)
+    offsets /= np.maximum(radii / _median(radii), 1)[:, None]  # strays must not tilt it
     normal = np.linalg.eigh(offsets.T @ offsets)[1][:, 0]
     sight = centre - pose.translation
     round_normal = exp_rotation(np.pi * normal)
-    round_sight = exp_rotation(np.pi * sight / np.linalg.norm(sight))
+    round_sight = exp_rotation(np.pi * sight / math.hypot(*sight))
     start = Pose(round_normal @ round_sight @ pose.rotation, centre - round_normal @ sight)
     twin = Hypothesis(start, leader.matches)
     if _median(twin.errors[leader.is_inlier]) > 15 * INLIER_SIGMAS:

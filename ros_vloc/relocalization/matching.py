@@ -30,10 +30,14 @@ CONTEXTUAL_SIGMAS = 2.0
 SPOTS, CELLS = 256, 6
 
 
+@compiled
 def squares_of(positions: np.ndarray, count: int) -> np.ndarray:
     """Which square of a `count` by `count` grid each position, from 0 to 1, is in."""
-    columns, rows = np.minimum(positions * count, count - 1).astype(np.int64).T
-    return np.asarray(rows * count + columns)
+    squares = np.empty(len(positions), np.int64)
+    for row in range(len(positions)):
+        x, y = int(positions[row, 0] * count), int(positions[row, 1] * count)
+        squares[row] = min(max(y, 0), count - 1) * count + min(max(x, 0), count - 1)
+    return squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +103,7 @@ class Matches:
         return Matches(positions, ids, keyframes, contextual, self.seen[rows])
 
     @cached_property
-    def _claims(self) -> tuple[np.ndarray, np.ndarray]:
+    def claims(self) -> tuple[np.ndarray, np.ndarray]:
         """Each match's keypoint and landmark, numbered from 0."""
         return distinct(squares_of(self.positions, SPOTS))[0], distinct(self.landmark_ids)[0]
 
@@ -109,12 +113,13 @@ class Matches:
 
     def sources(self) -> list[int]:
         """The keyframes that gave these matches, most first."""
-        keyframes, counts = np.unique(self.keyframes, return_counts=True)
-        return [int(index) for index in keyframes[np.argsort(-counts, kind="stable")]]
+        places, is_first = distinct(self.keyframes)
+        order = (-np.bincount(places)).argsort(kind="stable")
+        return [*self.keyframes[is_first][order].tolist()]
 
     def one_to_one(self, merits: np.ndarray) -> np.ndarray:
         """The rows of positive merit, with each keypoint and each landmark once, where it is best."""
-        return _best_claims(*self._claims, np.ascontiguousarray(merits, float))
+        return best_claims(*self.claims, np.ascontiguousarray(merits, float))
 
 
 _NO_ROWS = np.empty(0, np.int64)
@@ -127,38 +132,35 @@ NO_MATCHES = Matches(
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Nearest:
-    matches: Matches
-    #: How well they agree on how the picture has shifted.
-    agreement: float
-
-
 def match_nearest(
     query: QueryFeatures,
     keyframes: Sequence[MapKeyframe],
     least: float,
     shortlisted: Sequence[Partners] = (),
-) -> list[Nearest]:
-    """Among the `shortlisted` partners for each keyframe, if there are such."""
+) -> tuple[Matches, list[float]]:
+    """With how well each keyframe's agree on how the picture has shifted.
+
+    They are among the `shortlisted` partners for each keyframe, if there are such.
+    """
     offered = query.features.descriptors[:STRONGEST]
-    memory, positions, found = memory_of(offered), positions_in(query.features), []
+    memory, positions = memory_of(offered), positions_in(query.features)
     blocks = [memory.kept(each.landmarks.descriptors)[:STRONGEST] for each in keyframes]
     if every := shortlisted:
         likenesses = memory.likeness(blocks, offered, [each.pairs for each in every])
     else:
-        ids = [each.landmarks.ids[:STRONGEST] for each in keyframes]
-        every = memory.partners(blocks, offered, least - LENIENCE, ids)
+        every = memory.partners(blocks, offered, least - LENIENCE)
         likenesses = [each.best for each in every]
+    chosen, are_clear, agreements = [], [], []
     for keyframe, partners, likeness in zip(keyframes, every, likenesses, strict=True):
         clear = partners.are_clear(SHORTLIST_RATIO if shortlisted else RATIO) & (likeness >= least)
-        alike = likeness >= least - LENIENCE
-        pairs, clear = partners.pairs[alike], clear[alike]
-        theirs = positions_in(keyframe.features).take(pairs[:, 0], axis=0)
-        score, triangles = agreement(theirs, positions.take(pairs[:, 1], axis=0))
-        kept = clear | (triangles > AGREEING_SHARE * triangles.max(initial=0))
-        found.append(Nearest(Matches.of(query, [keyframe], [pairs[kept]], ~clear[kept]), score))
-    return found
+        (alike,) = (likeness >= least - LENIENCE).nonzero()
+        pairs, clear = partners.pairs.take(alike, axis=0), clear[alike]
+        score, triangles = agreement(positions_in(keyframe.features), positions, pairs)
+        (kept,) = (clear | (triangles > AGREEING_SHARE * triangles.max(initial=0))).nonzero()
+        chosen.append(pairs.take(kept, axis=0))
+        are_clear.append(clear[kept])
+        agreements.append(score)
+    return Matches.of(query, keyframes, chosen, ~np.concatenate(are_clear)), agreements
 
 
 def match_learned(
@@ -175,21 +177,23 @@ def match_learned(
 
 
 @compiled
-def _best_claims(firsts: np.ndarray, seconds: np.ndarray, merits: np.ndarray) -> np.ndarray:
+def best_claims(firsts: np.ndarray, seconds: np.ndarray, merits: np.ndarray) -> np.ndarray:
     """What taking rows by merit would keep, with no sorting: each round keeps those best at both keys."""
     count = len(merits)
-    is_kept, is_open = np.zeros(count, np.bool_), merits > 0
+    is_kept, open_rows = np.zeros(count, np.bool_), np.nonzero(merits > 0)[0]
     taken, best = np.zeros((2, count), np.bool_), np.empty((2, count), np.int64)
-    while is_open.any():
-        best[:] = -1
-        for row in range(count):
-            if is_open[row]:
-                for side, key in ((0, firsts[row]), (1, seconds[row])):
-                    if best[side, key] < 0 or merits[row] > merits[best[side, key]]:
-                        best[side, key] = row
-        for row in range(count):
-            if is_open[row] and best[0, firsts[row]] == row and best[1, seconds[row]] == row:
+    while len(open_rows):
+        for row in open_rows[::-1]:
+            best[0, firsts[row]] = best[1, seconds[row]] = row
+        for row in open_rows:
+            for side, key in ((0, firsts[row]), (1, seconds[row])):
+                best[side, key] = row if merits[row] > merits[best[side, key]] else best[side, key]
+        for row in open_rows:
+            if best[0, firsts[row]] == row and best[1, seconds[row]] == row:
                 is_kept[row] = taken[0, firsts[row]] = taken[1, seconds[row]] = True
-        for row in range(count):
-            is_open[row] &= not (taken[0, firsts[row]] or taken[1, seconds[row]])
+        left = 0
+        for row in open_rows:
+            open_rows[left] = row
+            left += not (taken[0, firsts[row]] | taken[1, seconds[row]])
+        open_rows = open_rows[:left]
     return np.nonzero(is_kept)[0]

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.compiled import compiled
-from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.pose import Pose, lengths
 from ros_vloc.retrieval.index import top
 from ros_vloc.store.reader import Map
 
@@ -20,12 +20,13 @@ DOUBLE_REACH, DOUBLES_CONSIDERED, MOST_DOUBLES = 2.0, 12, 2
 class Neighbourhoods:
     def __init__(self, map_: Map) -> None:
         self._map, self._tree = map_, cKDTree(map_.positions)
+        self._axes = np.ascontiguousarray(map_.rotations[:, :, 2])
         self._move = cache(lambda row: Pose.from_values(map_.lookalikes[row, 3:]))
 
     def scene_distance(self, pose: Pose) -> float:
         """As the nearest keyframe saw it."""
         keyframe = self._map.keyframe(int(self._tree.query(pose.translation)[1]))
-        ranges = np.linalg.norm(keyframe.landmarks.points - keyframe.pose.translation, axis=1)
+        ranges = lengths(keyframe.landmarks.points - keyframe.pose.translation)
         return float(np.median(ranges)) if len(ranges) else 1.0
 
     def around(
@@ -35,7 +36,7 @@ class Neighbourhoods:
         distances, near = map(
             np.atleast_1d, self._tree.query(pose.translation, min(CONSIDERED, len(self._map)))
         )
-        turns = np.arccos(np.clip(self._map.rotations[near, :, 2] @ pose.rotation[:, 2], -1, 1))
+        turns = np.arccos((self._axes.take(near, axis=0) @ pose.rotation[:, 2]).clip(-1, 1))
         listed = [*also, *near[top(-distances / scene_distance - turns, SHORTLIST)].tolist()]
         rotation, position = np.ascontiguousarray(pose.rotation), pose.translation.copy()
         overlaps = {
@@ -43,14 +44,14 @@ class Neighbourhoods:
                 self._map.keyframe(index).landmarks.points,
                 *(self._map.positions[index].copy(), rotation, position, half_view),
             )
-            for index in listed
+            for index in dict.fromkeys(listed)
         }
         return sorted(filter(overlaps.get, overlaps), key=lambda index: -overlaps[index])
 
     def doubles(self, pose: Pose, scene_distance: float) -> list[Pose]:
         """The same pose at the places that mapping found to look like this one."""
         known, poses = self._map.lookalikes, [pose]
-        distances = np.linalg.norm(known[:, :3] - pose.translation, axis=1) / scene_distance
+        distances = lengths(known[:, :3] - pose.translation) / scene_distance
         for row in top(-distances, DOUBLES_CONSIDERED) if len(known) else ():
             if distances[row] < DOUBLE_REACH and len(poses) <= MOST_DOUBLES:
                 double = self._move(int(row)) @ pose

@@ -17,11 +17,9 @@ from ros_vloc.geometry.frame import Frame
 from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
-#: The coarse pass is at about this many pixels, but at no less than half the map's scale.
-COARSE_PIXELS = 320 * 240
-#: The quick extractor places keypoints less well, and can afford more pixels: up to these, as far
-#: as it takes to reach this share of the map's scale.
-QUICK_PIXELS, QUICK_SHARE = 400 * 300, 2 / 3
+#: The coarse pass has at least the first of these counts of pixels, and half the map's scale. It goes
+#: up to the second, as far as it takes to reach this share of that scale.
+COARSE_PIXELS, COARSE_SHARE = (320 * 240, 400 * 300), 2 / 3
 #: A pose is turned by about this many of its pass's pixels.
 COARSE_ERROR = 0.25
 #: A coarse pass at this share of the fine one's scale is hardly worth repeating.
@@ -38,12 +36,9 @@ class Passes:
     def plan(self, camera: Camera) -> dict[str, float]:
         """The scale of each pass that is worth making, in order."""
         coarse, fine = scales_for(camera, self._mapped.focal)
-        if self._method.on_gpu:  # it takes hardly longer over all the pixels
-            return {"fine": fine}
-        quick = scales_for(camera, self._mapped.focal, quick=True)[0]
-        if self._quick(camera, quick):
-            return {"coarse": quick, "fine": fine}
-        return {"coarse": coarse, "fine": fine} if coarse < fine else {"fine": fine}
+        # A GPU takes hardly longer over all the pixels.
+        saves_time = not self._method.on_gpu and (coarse < fine or self._quick(camera, coarse))
+        return {"coarse": coarse, "fine": fine} if saves_time else {"fine": fine}
 
     def fine_scale(self, camera: Camera) -> float:
         return scales_for(camera, self._mapped.focal)[1]
@@ -55,7 +50,7 @@ class Passes:
         coarse, fine = self._ends(camera)
         # With the quick extractor at its size, the coarse pass needs no engine of the full one.
         spared = coarse == fine or self._quick(camera, coarse)
-        load_engines(self._method, camera, (fine,) if spared else (coarse, fine))
+        load_extractors(self._method, camera, (fine,) if spared else (coarse, fine))
         if self.is_fine_worthwhile(camera):
             self._quick(camera, fine)
         self._prepared = [*self._prepared[-15:], camera]
@@ -94,21 +89,19 @@ class Passes:
         return self._method.quick(scaled_size(camera, scale, self._method.kind.stride))
 
 
-def scales_for(camera: Camera, map_focal: float, quick: bool = False) -> tuple[float, float]:
+def scales_for(camera: Camera, map_focal: float) -> tuple[float, float]:
     """Of the coarse pass and of the fine one, which shows things the size that the map saw them."""
     own, pixels = full_scale(camera), camera.width * camera.height
     # Coarse steps keep the number of engines small, and the mapping camera gets the mapper's.
     steps = round(3 * math.log2(map_focal / (camera.focal * own)))
     alike = own * (1 if abs(steps) <= 1 else 2 ** (steps / 3))
     fine = min(alike, math.sqrt(2), math.sqrt(MAX_PIXELS / pixels))
-    coarse = max(math.sqrt(COARSE_PIXELS / pixels), alike / 2)
-    if quick:
-        coarse = max(coarse, min(math.sqrt(QUICK_PIXELS / pixels), QUICK_SHARE * alike))
+    least, most = (math.sqrt(count / pixels) for count in COARSE_PIXELS)
+    coarse = max(least, alike / 2, min(most, COARSE_SHARE * alike))
     return min(coarse, fine), fine
 
 
-def load_engines(method: Method, camera: Camera, scales: Sequence[float]) -> None:
+def load_extractors(method: Method, camera: Camera, scales: Sequence[float]) -> None:
     for scale in scales:
         size = scaled_size(camera, scale, method.kind.stride)
         method.extract(dead_leaves(*size, 0, shapes_per_megapixel=300))
-    method.prepare_matcher()

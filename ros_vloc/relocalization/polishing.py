@@ -8,8 +8,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ros_vloc.compiled import compiled
+from ros_vloc.features.nearest import distinct
 from ros_vloc.geometry.pnp import MEDIAN_ERROR, MIN_POINTS, ROBUST_SCALE, Reprojection
-from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.pose import Pose, lengths
 from ros_vloc.relocalization.hypotheses import EXPLAINED_SIGMAS, LEAST_NOISE, Hypothesis
 from ros_vloc.relocalization.matching import Matches
 from ros_vloc.store.records import MapKeyframe
@@ -22,7 +24,7 @@ SHUTTER = 0.03
 SHUTTER_SIGMAS = 3.0
 SHUTTER_ROUNDS, SETTLED_TURN = 5, 0.01
 _FIXED = 1e-6
-_slips: WeakKeyDictionary[MapKeyframe, tuple[np.ndarray, np.ndarray]] = WeakKeyDictionary()
+_slips: WeakKeyDictionary[MapKeyframe, np.ndarray] = WeakKeyDictionary()
 
 
 def polished(leader: Hypothesis, guided: Matches, keyframes: Sequence[MapKeyframe]) -> Hypothesis:
@@ -73,25 +75,47 @@ def _as_seen_nearby(matches: Matches, pose: Pose, keyframes: Sequence[MapKeyfram
 
     A detector's corner is not quite one point in space, and views from near each other agree on it.
     """
-    ranges = np.sum((matches.seen.points - pose.translation) ** 2, axis=1)
-    moves, weights = np.zeros((len(matches), 3)), np.ones(len(matches))
-    for keyframe in keyframes:
-        ids, slips = _slips_of(keyframe)
-        rows = np.minimum(np.searchsorted(ids, matches.landmark_ids), len(ids) - 1)
-        baseline = np.sum((keyframe.pose.translation - pose.translation) ** 2)
-        weight = (ids[rows] == matches.landmark_ids) / (1e-3 + baseline / ranges / SLIP_REACH**2)
-        moves += weight[:, None] * slips[rows]
-        weights += weight
-    points = matches.seen.points + moves / weights[:, None]
-    return replace(matches, seen=replace(matches.seen, points=points))
+    if not keyframes:
+        return matches
+    ids = [matches.landmark_ids, *(each.landmarks.ids for each in keyframes)]
+    baselines = lengths(np.array([each.pose.translation for each in keyframes]) - pose.translation)
+    moves = _mean_slips(
+        distinct(np.concatenate(ids))[0],
+        lengths(matches.seen.points - pose.translation),
+        np.concatenate([*map(_slips_of, keyframes)]),
+        baselines.repeat([*map(len, ids[1:])]),
+    )
+    return replace(matches, seen=replace(matches.seen, points=matches.seen.points + moves))
 
 
-def _slips_of(keyframe: MapKeyframe) -> tuple[np.ndarray, np.ndarray]:
-    """Its landmarks in order, and the way from each to the ray that the keyframe saw it along."""
+@compiled
+def _mean_slips(
+    landmarks: np.ndarray, ranges: np.ndarray, slips: np.ndarray, baselines: np.ndarray
+) -> np.ndarray:
+    """For each match, which is so far away. `landmarks` numbers the matches' and then the slips'."""
+    count = len(ranges)
+    match_of, sums = np.full(len(landmarks), -1), np.zeros((count, 4))
+    for row in range(count):
+        match_of[landmarks[row]] = row
+    for row in range(len(slips)):
+        match = match_of[landmarks[count + row]]
+        if match >= 0:
+            weight = 1 / (1e-3 + (baselines[row] / ranges[match] / SLIP_REACH) ** 2)
+            for i in range(3):
+                sums[match, i] += weight * slips[row, i]
+            sums[match, 3] += weight
+    moves = np.empty((count, 3))
+    for row in range(count):
+        match = match_of[landmarks[row]]
+        for i in range(3):
+            moves[row, i] = sums[match, i] / (1 + sums[match, 3])
+    return moves
+
+
+def _slips_of(keyframe: MapKeyframe) -> np.ndarray:
+    """The way from each of its landmarks to the ray that the keyframe saw it along."""
     if keyframe not in _slips:
         local = keyframe.pose.apply_inverse(keyframe.landmarks.points)
         across = keyframe.camera.rays(keyframe.features.pixels) * local[:, 2:] - local[:, :2]
-        slips = np.nan_to_num(across) @ keyframe.pose.rotation.T[:2]
-        order = np.argsort(keyframe.landmarks.ids)
-        _slips[keyframe] = keyframe.landmarks.ids[order], slips[order]
+        _slips[keyframe] = np.nan_to_num(across) @ keyframe.pose.rotation.T[:2]
     return _slips[keyframe]

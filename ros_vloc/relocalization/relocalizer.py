@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import gc
+from collections.abc import Generator, Iterator, Sequence
+from enum import Enum
 from functools import partial
 from itertools import chain
+from typing import TypeVar, cast
 
 from ros_vloc.features.method import Method
 from ros_vloc.features.types import Features
@@ -24,6 +27,13 @@ from ros_vloc.stopwatch import Stopwatch
 from ros_vloc.store.reader import Map
 
 MIN_KEYPOINTS = 20
+T = TypeVar("T")
+
+
+class Effort(Enum):
+    COARSE = "only the coarse pass"
+    HURRIED = "whatever may find a pose, but no learned matcher to make it precise, and no margin"
+    FULL = "whatever may help"
 
 
 class Relocalizer:
@@ -35,61 +45,69 @@ class Relocalizer:
         self.max_sigma = 0.0
 
     def prepare(self, camera: Camera) -> None:
-        """Load a camera's engines and compile the kernels now, and not in the middle of a run."""
+        """Load a camera's extractors and the kernels now, and not in the middle of a run."""
         if self.passes.prepare(camera):
             keyframe = self.searcher.map_.keyframe(0)
             self.of_features(keyframe.features, keyframe.camera)
             self.stopwatch.take()
+            gc.collect()  # after so much loading one is due, and would hold a frame up for 0.1 s
 
     def locate(
-        self,
-        frame: Frame,
-        priors: Sequence[Prior] = (),
-        thorough: bool = True,
-        hurried: bool = False,
+        self, frame: Frame, priors: Sequence[Prior] = (), effort: Effort = Effort.FULL
     ) -> Result:
-        """Unless `thorough`, only the coarse pass is made. If `hurried`, the learned matcher is run
-        to find a pose, but not to make one precise."""
-        *_, result = self.steps(frame, priors, thorough, hurried)
-        assert result
-        return result
+        return _to_the_end(self.steps(frame, priors, effort))
 
     def steps(
-        self, frame: Frame, priors: Sequence[Prior], thorough: bool, hurried: bool = False
-    ) -> Iterator[Result | None]:
-        """`locate`, with None at each point where a caller could do something else first."""
+        self, frame: Frame, priors: Sequence[Prior], effort: Effort
+    ) -> Generator[None, None, Result]:
+        """`locate`, with a pause at each point where a caller could do something else first."""
         search = Search(self.searcher, frame, [prior.map_from_camera for prior in priors])
-        decision, map_lens = None, self.passes.is_map_lens(frame.camera)
-
-        def by_learning() -> Iterator[str]:
-            if thorough and not (hurried and decision and not decision.verdict.reason):
-                yield from _by_learning(search)
-
-        for stage in chain(self._by_passes(search, frame, thorough), by_learning()):
-            yield None
-            if stage:
-                latest = self.decider.decide(search, stage, priors, map_lens)
-                decision = latest.or_earlier(decision, self.max_sigma)
-                if decision.is_settled(self.max_sigma):
-                    break
-        if thorough and decision and not decision.verdict.reason:
+        stages = self._by_passes(search, frame, effort)
+        decision = yield from self._escalate(search, stages, frame.camera, priors, effort)
+        if effort is not Effort.COARSE and decision and not decision.verdict.reason:
             refined = sharpened(decision, search, frame, self.passes, self._hooks.refining)
             decision = self.decider.refitted(decision, search, refined)
-        yield self._outcome(decision, search)
+        return self._outcome(decision, search)
 
     def of_features(self, features: Features, camera: Camera) -> Result:
         """As `locate`, for a stored keyframe."""
-        search, decision = Search(self.searcher), None
+        search = Search(self.searcher)
         stages = _by_nearest(search, QueryFeatures.of(features, camera), None, "fine")
-        for stage in chain(stages, _by_learning(search)):
-            decision = self.decider.decide(search, stage, (), self.passes.is_map_lens(camera))
-            if decision.is_settled(self.max_sigma):
-                break
+        decision = _to_the_end(self._escalate(search, stages, camera, (), Effort.FULL))
         return self._outcome(decision, search)
 
-    def _by_passes(self, search: Search, frame: Frame, thorough: bool) -> Iterator[str | None]:
+    def _escalate(
+        self,
+        search: Search,
+        stages: Iterator[str | None],
+        camera: Camera,
+        priors: Sequence[Prior],
+        effort: Effort,
+    ) -> Generator[None, None, Decision | None]:
+        """Decide after each of the `stages` and each turn of the learned matcher, until that will do."""
+        decision, map_lens = None, self.passes.is_map_lens(camera)
+
+        def by_learning() -> Iterator[str]:
+            is_right = decision and not decision.verdict.reason
+            wanted = effort is Effort.FULL or (effort is Effort.HURRIED and not is_right)
+            while wanted and search.learn():
+                yield "learned"
+
+        for stage in chain(stages, by_learning()):
+            yield
+            if stage:
+                latest = self.decider.decide(search, stage, priors, map_lens)
+                earlier, decision = decision, latest.or_earlier(decision, self.max_sigma)
+                settled = latest.is_settled(self.max_sigma, effort is Effort.HURRIED)
+                if settled or latest.confirms(earlier, self.max_sigma):
+                    break
+        return decision
+
+    def _by_passes(self, search: Search, frame: Frame, effort: Effort) -> Iterator[str | None]:
         """Each step adds matches at more cost than the last, and yields its stage's name."""
-        for stage, scale in [*self.passes.plan(frame.camera).items()][: 1 + thorough]:
+        for stage, scale in [*self.passes.plan(frame.camera).items()][
+            : 1 if effort is Effort.COARSE else None
+        ]:
             extract = partial(self.passes.extract, frame, scale, quick=stage == "coarse")
             query = extract(search.turn_to_extract_at(), False)
             yield None
@@ -121,6 +139,9 @@ def _by_nearest(
         yield stage
 
 
-def _by_learning(search: Search) -> Iterator[str]:
-    while search.learn():
-        yield "learned"
+def _to_the_end(steps: Generator[None, None, T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            return cast("T", end.value)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ros_vloc.compiled import compiled
 from ros_vloc.geometry.pose import CHI2_95, Pose, largest_sigmas
 from ros_vloc.relocalization.fitted import FITTED, Fitted
 from ros_vloc.relocalization.guided import Guided
@@ -213,7 +214,7 @@ def moved_object(
         [(chance, chance), *(support(rival, rival.nats * beyond) for rival in rivals)], key=sum
     )
     reason = Reason.BUNCHED if theirs[1] <= chance else Reason.SCENE_CHANGED
-    cover = np.clip(cv2.contourArea(outline) * max(size) / min(size), 1e-3, 1)
+    cover = min(max(cv2.contourArea(outline) * max(size) / min(size), 1e-3), 1.0)
     return Alternative(
         reason,
         "moved",
@@ -221,7 +222,7 @@ def moved_object(
         theirs,
         chance,
         -favour,
-        cover=float(cover),
+        cover=cover,
         misses=misses[0],
         enclosure=misses[1],
     )
@@ -307,9 +308,12 @@ def outline_of(positions: np.ndarray) -> np.ndarray:
     return np.asarray(cv2.convexHull(positions.astype(np.float32))[:, 0])
 
 
+@compiled
 def is_beyond(outline: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    edges = np.concatenate([outline[1:], outline[:1]]) - outline
-    normals = edges[:, ::-1] * (1, -1)
-    return np.asarray(
-        np.any(positions @ normals.T > np.sum(outline * normals, axis=1) + 1e-6, axis=1)
-    )
+    beyond = np.zeros(len(positions), np.bool_)
+    for corner in range(len(outline)):
+        x, y = outline[corner - 1, 0], outline[corner - 1, 1]
+        across, down = outline[corner, 0] - x, outline[corner, 1] - y
+        for row in range(len(positions)):
+            beyond[row] |= (positions[row, 0] - x) * down - (positions[row, 1] - y) * across > 1e-6
+    return beyond

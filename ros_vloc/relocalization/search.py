@@ -39,9 +39,12 @@ OTHER_PLACES, CONTENDING_SHARE = 3, 0.6
 #: Another roll must do this many times as well as the present one.
 BETTER_ROLL = 1.2
 GUIDED_KEYFRAMES = 6
-#: The learned matcher gets these turns while each finds this many matches, and more while they make
-#: the evidence grow by this factor for a pose that has this many times what chance gives.
-USUAL_TURNS, MOST_TURNS, PROMISING_MATCHES, GROWTH, PROMISING = 3, 6, 20, 1.05, 1.7
+#: A pose is promising with the first of these multiples of what chance gives. Unless one is expected,
+#: a CPU runs the learned matcher only from the second: no fix has been seen to come from less.
+PROMISING, HOPEFUL = 1.7, 1.5
+#: It gets these turns while each finds this many matches, and more while each makes the evidence
+#: grow by this factor.
+USUAL_TURNS, PROMISING_MATCHES, MOST_TURNS, GROWTH = 3, 40, 6, 1.05
 
 
 class _Turn(NamedTuple):
@@ -82,8 +85,6 @@ class Search:
         self.matches = NO_MATCHES
         self.hypotheses: list[Hypothesis] = []
         self.mirrored: Hypothesis | None = None
-        #: The best that any keyframe's layout has agreed with a view's.
-        self.best_layout = 0.0
         #: Each challenged view's mirror image, and those whose part beyond the leader was searched.
         self.mirrors: dict[View, View] = {}
         self.outskirts_searched: set[View] = set()
@@ -91,7 +92,7 @@ class Search:
         self._turns: list[_Turn] = []
         self._half_view = np.ones(2)
         self._seen_by: dict[Hypothesis, list[int]] = {}
-        self._solved = {False: 0, True: 0}
+        self._solved: dict[bool, list[Matches]] = {False: [], True: []}
 
     @property
     def view(self) -> View:
@@ -130,16 +131,13 @@ class Search:
 
     def widen(self) -> None:
         """Rank the candidates again by their layout, and match the best of those too."""
-        if self.ledger.shortlist:
-            self.ledger.match_in_full()
-            self._solved = {False: 0, True: 0}
+        self.ledger.match_in_full()
         listed = self.candidates
         if len(self.views) > 1:
             listed = [*{*listed[:LAID_OUT_AGAIN], *self._laid_out[:LAID_OUT_AGAIN]}]
         with self.searcher.stopwatch("retrieval"):
             scores = self.searcher.viewer.layout.scores(self.view.sketch, listed)
         self.candidates = self._laid_out = [listed[k] for k in np.argsort(-scores, kind="stable")]
-        self.best_layout = max(self.best_layout, scores.max())
         self.ledger.match(self.view, self.candidates[:ALL_CANDIDATES])
         self.solve()
 
@@ -163,7 +161,7 @@ class Search:
         better = ledger.best_agreement(best) > BETTER_ROLL * ledger.best_agreement(now)
         for other in others:
             if not (better and other is best):
-                del ledger.nearest[other]
+                ledger.forget(other)
         if better:
             self._adopt(best, replacing=True)
             ledger.match(best, self._other_places(best))
@@ -186,9 +184,9 @@ class Search:
 
     def solve(self, mirrored: bool = False) -> None:
         parts = self.ledger.parts(mirrored)
-        if len(parts) == self._solved[mirrored]:
+        if parts == self._solved[mirrored]:
             return
-        self._solved[mirrored] = len(parts)
+        self._solved[mirrored] = parts
         with self.searcher.stopwatch("solving"):
             matches = Matches.joined([NO_MATCHES, *parts])
             if mirrored:
@@ -228,17 +226,18 @@ class Search:
 
     def _view_to_learn(self) -> View | None:
         """The last one, while it gives matches. Noise and blur spare the coarse pass more."""
-        turns = self._turns
+        turns, promising = self._turns, is_sure(self.hypotheses, PROMISING)
         if not turns:
-            return self.view if self.views else None
-        promising = is_sure(self.hypotheses, PROMISING)
-        growing = promising and any(turn.grew for turn in turns[-2:])
+            hopeful = self._expected or is_sure(self.hypotheses, HOPEFUL)
+            worthwhile = hopeful or self.searcher.method.on_gpu
+            return self.view if self.views and worthwhile else None
+        last, growing = turns[-1], promising and turns[-1].grew
         if len(turns) >= (MOST_TURNS if growing else USUAL_TURNS):
             return None
-        if turns[-1].found >= PROMISING_MATCHES:
-            return turns[-1].view
-        untried = [view for view in self.views if all(turn.view is not view for turn in turns)]
-        return untried[0] if promising and untried else None
+        if growing or last.found >= PROMISING_MATCHES:
+            return last.view
+        best = max(self.views, key=self.ledger.best_agreement)
+        return best if promising and all(turn.view is not best for turn in turns) else None
 
     def _keep_the_expected(self) -> None:
         """Among more look-alikes than are kept, the one that a prior favours must not be left out."""

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ros_vloc.features.memory import memory_of
+from ros_vloc.features.memory import LinearMap
 from ros_vloc.features.method import Method
 from ros_vloc.features.steering import Steering
 from ros_vloc.features.types import namespace
@@ -45,10 +45,11 @@ class View:
 class Viewer:
     def __init__(self, map_: Map, method: Method) -> None:
         self._index, self.steering = plain_index(map_), Steering(method)
-        self.layout = LayoutRanker(map_, self._index.vocabulary)
-        self.shortlist = Shortlist(map_, self._index.vocabulary)
+        project = LinearMap(self._index.vocabulary.projection)
+        self.layout = LayoutRanker(map_, project)
+        self.shortlist = Shortlist(map_, project, self._index.vocabulary.mean)
         self._typical = map_.keyframe(0).landmarks.descriptors
-        self._projections = {(0, False): self._index.vocabulary.projection}
+        self._projections = {(0, False): project}
 
     def views(
         self,
@@ -103,11 +104,11 @@ class Viewer:
             steerer = self.steering.steerer(degrees, mirrored)
             lengths = np.linalg.norm(self._typical @ steerer, axis=1)
             gain = float(1 / lengths.mean()) if len(lengths) else 1.0
-            self._projections[degrees, mirrored] = gain * steerer @ self._projections[0, False]
+            both = gain * steerer @ self._projections[0, False].matrix
+            self._projections[degrees, mirrored] = LinearMap(both)
         features = found.features
-        projection = memory_of(features.descriptors).kept(self._projections[degrees, mirrored])
         positions = moved(features, change_of(degrees, mirrored)) / max(features.size)
-        return Sketch(positions, features.descriptors @ projection)
+        return Sketch(positions, self._projections[degrees, mirrored](features.descriptors))
 
     def _rankings(self, sketches: Sequence[Sketch]) -> list[tuple[list[int], np.ndarray]]:
         projected = namespace(sketches[0].projected).stack([each.projected for each in sketches])

@@ -16,7 +16,7 @@ from ros_vloc.features.method import Method
 from ros_vloc.features.types import Features
 from ros_vloc.features.views import scaled_size
 from ros_vloc.geometry.frame import Frame
-from ros_vloc.relocalization.passes import load_engines, scales_for
+from ros_vloc.relocalization.passes import load_extractors, scales_for
 from ros_vloc.research.methods import Locate
 from ros_vloc.store.reader import Map
 
@@ -74,7 +74,8 @@ def race(
         if frame.camera != camera:  # loading engines is no method's time
             camera = frame.camera
             scales = scales_for(camera, map_.keyframe(0).camera.focal)
-            load_engines(networks.method, camera, scales)
+            load_extractors(networks.method, camera, scales)
+            networks.method.prepare_matcher()
             if field and networks.method.field:
                 size = scaled_size(camera, scales[1], networks.method.kind.stride)
                 networks.method.field(np.zeros(size[::-1], np.uint8))

@@ -51,8 +51,7 @@ class Rematching:
         for _ in range(ROUNDS):
             seen = [self.network.seen_from(each, best.pose @ upright, focal) for each in keyframes]
             guided = match_guided(query, best.pose, seen, least).matches
-            nearest = [each.matches for each in match_nearest(query, seen, least)]
-            matches = Matches.joined([best.inliers, guided, *nearest])
+            matches = Matches.joined([best.inliers, guided, match_nearest(query, seen, least)[0]])
             if (better := Hypothesis(best.pose, matches, best.lens).refined()) is None:
                 return None
             moved, best = better.pose.distance_to(best.pose)[0], better

@@ -27,8 +27,8 @@ class Retriever(Protocol):
 
 
 def top(scores: np.ndarray, count: int) -> np.ndarray:
-    best = np.argpartition(-scores, min(count, len(scores)) - 1)[:count]
-    return np.asarray(best[np.argsort(-scores[best], kind="stable")])
+    best = (-scores).argpartition(min(count, len(scores)) - 1)[:count]
+    return np.asarray(best[(-scores[best]).argsort(kind="stable")])
 
 
 def sample_descriptors(features: Callable[[int], Features], count: int) -> np.ndarray:

@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ros_vloc.compiled import compiled
-from ros_vloc.features.memory import memory_of
+from ros_vloc.features.memory import LinearMap, memory_of
 from ros_vloc.features.types import Features, unit
-from ros_vloc.retrieval.vlad import Vocabulary
 from ros_vloc.store.reader import CACHED_KEYFRAMES, Map
 
 STRONGEST = 400
@@ -25,10 +24,17 @@ SLACK, STRETCH = 0.015, 0.25
 _EVEN_BYTES, _EACH_PAIR = np.uint64(0x00FF00FF00FF00FF), np.uint64(0x0001000100010001)
 
 
-def agreement(first: np.ndarray, second: np.ndarray) -> tuple[float, np.ndarray]:
-    """Of matches between these positions: about how many in a hundred agree, and how well each does."""
-    triangles = _triangles(np.ascontiguousarray(first, float), np.ascontiguousarray(second, float))
-    return float(np.cbrt(100**2 * triangles.sum() / max(len(first), 20) ** 2)), triangles
+def agreement(
+    first: np.ndarray, second: np.ndarray, pairs: np.ndarray | None = None
+) -> tuple[float, np.ndarray]:
+    """Of matches between these positions: about how many in a hundred agree, and how well each does.
+
+    `pairs` are the rows that match, if those are not the same in both.
+    """
+    pairs = np.arange(len(first)).repeat(2).reshape(-1, 2) if pairs is None else pairs
+    first, second = (np.ascontiguousarray(each, np.float32) for each in (first, second))
+    total, triangles = _triangles(first, second, np.ascontiguousarray(pairs))
+    return (100**2 * total / max(len(pairs), 20) ** 2) ** (1 / 3), triangles
 
 
 def positions_in(features: Features) -> np.ndarray:
@@ -43,8 +49,8 @@ class Sketch(NamedTuple):
 
 
 class LayoutRanker:
-    def __init__(self, map_: Map, vocabulary: Vocabulary) -> None:
-        self._map, self._projection = map_, vocabulary.projection
+    def __init__(self, map_: Map, project: LinearMap) -> None:
+        self._map, self._project = map_, project
         self._of_keyframe = lru_cache(2 * CACHED_KEYFRAMES)(self._read)
 
     def scores(self, sketch: Sketch, keyframes: Sequence[int]) -> np.ndarray:
@@ -53,14 +59,14 @@ class LayoutRanker:
         found = memory.partners(wanted, _without_light(sketch.projected), 0.01)
         return np.array(
             [
-                agreement(each.positions[pairs[:, 0]], sketch.positions[pairs[:, 1]])[0]
+                agreement(each.positions, sketch.positions, pairs)[0]
                 for each, (pairs, *_) in zip(theirs, found, strict=True)
             ]
         )
 
     def _read(self, index: int) -> Sketch:
         features = self._map.keyframe(index).features[:STRONGEST]
-        projected = _without_light(features.descriptors @ self._projection)
+        projected = _without_light(self._project(features.descriptors))
         return Sketch(positions_in(features), projected)
 
 
@@ -71,14 +77,17 @@ def _without_light(projected: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _triangles(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each match, the ordered pairs of others that agree with it and with each other."""
-    count = len(first)
-    x, y = first[:, 0].astype(np.float32), first[:, 1].astype(np.float32)
-    u, v = (
-        (first[:, 0] - second[:, 0]).astype(np.float32),
-        (first[:, 1] - second[:, 1]).astype(np.float32),
-    )
+def _triangles(
+    first: np.ndarray, second: np.ndarray, pairs: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """In all and for each match, the ordered pairs of others that agree with it and with each other."""
+    count = len(pairs)
+    table = np.empty((4, count), np.float32)
+    for i in range(count):
+        for axis in range(2):
+            table[axis, i] = first[pairs[i, 0], axis]
+            table[2 + axis, i] = table[axis, i] - second[pairs[i, 1], axis]
+    x, y, u, v = table[0], table[1], table[2], table[3]
     agree = np.zeros((count, (count + 31) // 32 * 32), np.uint8)
     for i in range(count):
         for j in range(count):
@@ -98,4 +107,4 @@ def _triangles(first: np.ndarray, second: np.ndarray) -> np.ndarray:
                 shared = (total * _EACH_PAIR) >> np.uint64(48)
                 triangles[i] += shared
                 triangles[j] += shared
-    return triangles
+    return triangles.sum(), triangles

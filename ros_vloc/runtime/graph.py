@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     import torch
 
 #: int7 is int8 with 7-bit weights, for CPUs whose integer sums would overflow with 8.
-Precision = Literal["fp32", "fp16", "bf16", "int8", "int7"]
+#: int8+bf16 has all that is not in integers, such as attention, in bf16.
+Precision = Literal["fp32", "fp16", "bf16", "int8", "int7", "int8+bf16"]
 Arrays = Sequence[np.ndarray]
 Network = Callable[[Arrays], Arrays]
 

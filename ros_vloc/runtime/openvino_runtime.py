@@ -19,7 +19,8 @@ from ros_vloc.runtime.parity import EngineError, first_faithful
 #: What can be asked for by name, to have one CPU compute as another does.
 PINNABLE: tuple[Precision, ...] = ("fp32", "int8", "int7")
 _INTEGER_DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8"}
-_FLOAT_TYPES = {"fp16": "f16", "bf16": "bf16"}
+_FLOAT_TYPES = {"fp16": "f16", "bf16": "bf16", "int8+bf16": "bf16"}
+_INTEGERS: dict[Precision, Precision] = {"int8": "int8", "int7": "int7", "int8+bf16": "int8"}
 
 
 def fast_precisions(
@@ -84,7 +85,8 @@ class OpenVinoRuntime:
 
     def _precisions(self, graph: Graph) -> list[Precision]:
         floats: list[Precision] = ["fp32"] if graph.holds_pixels else [*self._halves, "fp32"]
-        return (self._pinned or [*self._native, *floats]) if graph.quantisable else floats
+        both: list[Precision] = ["int8+bf16"] * ("bf16" in floats and "int8" in self._native)
+        return (self._pinned or [*both, *self._native, *floats]) if graph.quantisable else floats
 
     def _cache_name(self, graph: Graph) -> str:
         return graph.cache_name(".blob", self.name, *self._machine, "in", *self._precisions(graph))
@@ -93,10 +95,9 @@ class OpenVinoRuntime:
         """The precision's name on a line, and then the compiled model."""
         from ros_vloc.runtime.export import export_onnx
 
-        is_float = precision in ("fp32", *_FLOAT_TYPES)
-        onnx = export_onnx(graph, "fp32" if is_float else precision)
-        config = _config(precision)
-        if not is_float and precision not in self._native:
+        integers = _INTEGERS.get(precision)
+        onnx, config = export_onnx(graph, integers or "fp32"), _config(precision)
+        if integers and integers not in self._native:
             # The same roundings, summed in floats: what a CPU with those integers would give.
             config["LP_TRANSFORMS_MODE"] = False
         try:

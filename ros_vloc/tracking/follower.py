@@ -17,7 +17,7 @@ from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.relocalization.guided import match_guided
 from ros_vloc.relocalization.hooks import Hooks
-from ros_vloc.relocalization.relocalizer import Relocalizer
+from ros_vloc.relocalization.relocalizer import Effort, Relocalizer
 from ros_vloc.relocalization.result import Fix, Result
 from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.store.reader import Map
@@ -39,6 +39,7 @@ class Follower:
     def prepare(self, camera: Camera) -> None:
         """Load the engines for a camera now, and not in the middle of a run."""
         self.relocalizer.prepare(camera)
+        self.method.prepare_matcher()
 
     def cold(self, frame: Frame) -> Result:
         """From this frame alone. It neither uses nor leaves any memory."""
@@ -74,8 +75,8 @@ class Follower:
             if result is None:
                 self.forget(name)
                 priors = [expected, *leads] if expected else leads
-                hurried = bool(expected) and self._is_rushed(frame)
-                result = self.relocalizer.locate(frame, priors, hurried=hurried)
+                effort = Effort.HURRIED if expected and self._is_rushed(frame) else Effort.FULL
+                result = self.relocalizer.locate(frame, priors, effort)
                 if isinstance(result, Fix):
                     self._trackers[name] = Tracker(self.relocalizer, frame, result)
         self._seen[name] = frame.stamp

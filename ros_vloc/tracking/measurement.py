@@ -64,7 +64,7 @@ class Measurement:
 def _could_be_one_object(fix: Fix, wrong_metres: float) -> bool:
     assert fix.evidence.refined
     local = fix.map_from_camera.apply_inverse(fix.evidence.refined.inliers.seen.points)
-    low, high = np.percentile(local, (5, 95), axis=0)
+    low, high = np.sort(local, axis=0)[[len(local) // 20, -1 - len(local) // 20]]
     small = np.linalg.norm(high - low) < OBJECT_SIZE * wrong_metres
     return bool(small and high[2] < OBJECT_DEPTHS * low[2])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ros_vloc.geometry.frame import SECOND, Frame
 from ros_vloc.geometry.pose import Pose
-from ros_vloc.relocalization.relocalizer import Relocalizer
+from ros_vloc.relocalization.relocalizer import Effort, Relocalizer
 from ros_vloc.relocalization.result import Fix, Reason, Refusal, Result
 from ros_vloc.relocalization.scoring import Prior
 from ros_vloc.tracking.flow import Track, follow
@@ -42,7 +42,7 @@ class Tracker:
         if not track.is_thin and frame.stamp - last.frame.stamp <= FAST_STEP:
             self._refresh = self._refresh or self._refreshing(frame, near)
             return fix
-        self._refresh, found = None, self._relocalizer.locate(frame, [near], thorough=False)
+        self._refresh, found = None, self._relocalizer.locate(frame, [near], Effort.COARSE)
         self._take(frame, found)
         return found if isinstance(found, Fix) or found.reason is Reason.SCENE_CHANGED else fix
 
@@ -53,13 +53,10 @@ class Tracker:
         self._owed = False
 
     def _refreshing(self, frame: Frame, near: Prior) -> Iterator[None]:
-        found = None
-        for found in self._relocalizer.steps(frame, [near], thorough=False):
-            if found is None:
-                yield None
+        found = yield from self._relocalizer.steps(frame, [near], Effort.COARSE)
         self._take(frame, found)
 
-    def _take(self, frame: Frame, found: Result | None) -> None:
+    def _take(self, frame: Frame, found: Result) -> None:
         """Go on from what a refresh found in a frame, which may be a little behind the track's."""
         now, fresh = self._track, None
         assert now

@@ -27,7 +27,7 @@ PARTS, PLACES, LOOKED_AT = 8, 6, 2
 #: A pose adds no place if one already explains this share of its inliers.
 SAME_SHARE = 0.5
 #: However far the scene, a wrong pose must be this many sigmas off: they have no width to spare.
-SIGMAS_TO_WRONG = 2.0
+LEAST_SIGMAS = 2.0
 #: Frames are tied for this long by odometry, and for this long with none.
 SPAN, INSTANT = 30 * SECOND, SECOND // 20
 #: These speak against a pose, and more frames of the same would not answer them.
@@ -165,7 +165,7 @@ class Window:
             return None
         map_ = self._relocalizer.searcher.map_
         own, local = precision.weighed(map_, self._parts, leader, odometer, fitted)
-        reach = SIGMAS_TO_WRONG * largest_sigmas(local)[0]
+        reach = LEAST_SIGMAS * largest_sigmas(local)[0]
         is_marginal = (
             reach > wrong_beyond(own.scene_distance)[0] and not self._relocalizer.max_sigma
         )
