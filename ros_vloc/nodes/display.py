@@ -5,6 +5,8 @@ from __future__ import annotations
 import array
 import math
 from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import cv2
@@ -30,6 +32,18 @@ PATH_SPACING = 0.1
 MATCHES_PIXELS = 400 * 300
 
 
+@dataclass(frozen=True)
+class _Waypoint:
+    stamp: int
+    frame: str
+    pose: Pose
+
+    @cached_property
+    def message(self) -> Any:
+        """Made once: a long path's, made anew each second, would hold up TF."""
+        return PoseStamped(header=header(self.stamp, self.frame), pose=pose_message(self.pose))
+
+
 class Display:
     def __init__(self, node: Node, map_frame: str) -> None:
         self._frame = map_frame
@@ -37,7 +51,7 @@ class Display:
         self._keyframes = advertise(node, PoseArray, "~/keyframes", LATCHED)
         self._path = advertise(node, Path, "~/path", 1)
         self._matches = advertise(node, Image, "~/matches", 1)
-        self._trail: deque[tuple[int, Pose]] = deque(maxlen=MAX_PATH)
+        self._trail: deque[_Waypoint] = deque(maxlen=MAX_PATH)
         #: How many subscribers each of the map's topics had when it was last looked at.
         self._audiences: dict[Any, int] = {}
 
@@ -48,8 +62,8 @@ class Display:
     def frame(self, frame: Frame, result: Result) -> None:
         if isinstance(result, Fix):
             pose = result.map_from_camera @ frame.base_from_camera.inverse()
-            if not self._trail or self._trail[-1][1].distance_to(pose)[0] > PATH_SPACING:
-                self._trail.append((frame.stamp, pose))
+            if not self._trail or self._trail[-1].pose.distance_to(pose)[0] > PATH_SPACING:
+                self._trail.append(_Waypoint(frame.stamp, self._frame, pose))
         if self._matches.get_subscription_count():
             picture = draw_matches(frame.image, result)
             scale = min(1.0, math.sqrt(MATCHES_PIXELS / (picture.size / 3)))
@@ -87,10 +101,7 @@ class Display:
             ]
             self._keyframes.publish(PoseArray(header=head, poses=poses))
         if self._path.get_subscription_count():
-            trail = [
-                PoseStamped(header=header(stamp, self._frame), pose=pose_message(pose))
-                for stamp, pose in list(self._trail)
-            ]
+            trail = [waypoint.message for waypoint in list(self._trail)]
             self._path.publish(Path(header=head, poses=trail))
 
     def _has_newcomer(self, publisher: Any) -> bool:

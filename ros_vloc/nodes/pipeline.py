@@ -120,7 +120,8 @@ class Pipeline:
             stamp, odom_from_base = self._inputs.latest_odometry()
             if odom_from_base is None or abs(now - stamp) > ODOMETRY_TIMEOUT:
                 stamp, odom_from_base = now, None
-            self._outputs.broadcast(now, estimator.published(stamp, odom_from_base, step=True))
+            else:
+                self._outputs.broadcast(now, estimator.published(stamp, odom_from_base, step=True))
             state, last = estimator.state(stamp, odom_from_base), self.tally.last
             self._story.tell(
                 estimator.arbiter.events,
