@@ -1,3 +1,4 @@
+import tracemalloc
 from contextlib import suppress
 from dataclasses import replace
 
@@ -125,6 +126,16 @@ def test_pose_lists_as_people_save_them(text, tmp_path):
     )
 
 
+def test_a_long_pose_list_is_sorted_and_held_as_its_numbers_alone(tmp_path):
+    text = "\n".join(f"{1000 - row / 100:.2f} {row / 100} 0 0 0 0 0 1" for row in range(2000))
+    tracemalloc.start()
+    poses = poses_from(text, tmp_path)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 2000 * 300
+    assert poses.at(999_495_000_000).translation[0] == pytest.approx(0.505)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -204,6 +215,15 @@ def test_camera_info_applies_roi_then_binning():
         roi=new("sensor_msgs/RegionOfInterest", 100, 40, 800, 1000, False),
     )
     assert calibration_from_info(info).raw == Camera(500, 400, 500, 500, 270, 220)
+
+
+def test_camera_info_is_parsed_again_only_when_its_numbers_change():
+    camera = Camera(640, 480, 500, 500, 320, 240)
+    first, second, zoomed = (
+        calibration_from_info(info_message(header(stamp, "camera"), lens))
+        for stamp, lens in enumerate((camera, camera, replace(camera, fx=600)))
+    )
+    assert first is second and zoomed.raw.fx == 600
 
 
 def test_rectified_images_use_the_projection_and_the_rectification():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from ros_vloc.sources.source import NoPosesError, Request, Source
 USUAL_FOCAL = 0.85
 
 
+@lru_cache(maxsize=32)
 def guessed_camera(width: int, height: int, focal: float = 0.0) -> Camera:
     """Where estimating a lens starts from."""
     focal = focal or USUAL_FOCAL * max(width, height)

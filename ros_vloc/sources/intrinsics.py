@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,22 +51,40 @@ class Calibration:
 
 
 def calibration_from_info(info: Any) -> Calibration:
+    """The same numbers give the same object, so that what a camera has worked out is kept."""
     # ROS 1 spells these four in capitals.
-    k, d, r, p = (getattr(info, name if hasattr(info, "k") else name.upper()) for name in "kdrp")
+    names, roi = "kdrp" if hasattr(info, "k") else "KDRP", info.roi
+    return _calibration_of(
+        (info.width, info.height),
+        info.distortion_model,
+        tuple(tuple(np.asarray(getattr(info, name), float).tolist()) for name in names),
+        (roi.x_offset, roi.y_offset, roi.width, roi.height),
+        (info.binning_x or 1, info.binning_y or 1),
+    )
+
+
+@lru_cache(maxsize=32)
+def _calibration_of(
+    size: tuple[int, int],
+    model: str,
+    matrices: tuple[tuple[float, ...], ...],
+    roi: tuple[int, int, int, int],
+    binning: tuple[int, int],
+) -> Calibration:
+    (k, d, r, p), (left, top, width, height), (across, down) = matrices, roi, binning
     if len(k) and not k[0]:
         raise VlocError("CameraInfo is all zeros: calibrate the camera, or give a calibration file")
-    whole = make_calibration((info.width, info.height), k, info.distortion_model, d, r, p)
+    whole = make_calibration(size, k, model, d, r, p)
 
     def window(camera: Camera) -> Camera:
-        roi, across, down = info.roi, info.binning_x or 1, info.binning_y or 1
         return replace(
             camera,
-            width=(roi.width or camera.width) // across,
-            height=(roi.height or camera.height) // down,
+            width=(width or camera.width) // across,
+            height=(height or camera.height) // down,
             fx=camera.fx / across,
             fy=camera.fy / down,
-            cx=(camera.cx - roi.x_offset) / across,
-            cy=(camera.cy - roi.y_offset) / down,
+            cx=(camera.cx - left) / across,
+            cy=(camera.cy - top) / down,
         )
 
     return replace(

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -50,26 +53,47 @@ def read_poses(path: Path, nanoseconds: bool = False) -> Trajectory:
     table = read_table(path)
     layout = _named_layout(table) or _unnamed_layout(table)
     layout = replace(layout, tick=layout.tick or int(nanoseconds))
-    samples: dict[int, np.ndarray] = {}
-    poses = []
+    numbers = array("d")
+    rows: dict[int, int] = {}
     for row, values in _posed_rows(table, layout):
         stamp = table.stamp(row, layout.time, layout.tick)
         if layout.fraction is not None:
             stamp += table.stamp(row, layout.fraction, 1)
-        if stamp in samples and not np.allclose(samples[stamp], values, rtol=0, atol=0.01):
+        if stamp not in rows:
+            _check_pose(table, row, values)
+            rows[stamp] = len(rows)
+            numbers.extend(values)
+        elif not np.allclose(
+            numbers[7 * rows[stamp] : 7 * rows[stamp] + 7], values, rtol=0, atol=0.01
+        ):
             cause = "were the times rounded?" if stamp else "its publisher set no stamps"
             raise table.error(row, f"a second, different pose for one time; {cause}")
-        try:
-            if stamp not in samples:
-                poses.append((stamp, Pose.from_values(values)))
-        except ValueError as error:
-            raise table.error(
-                row, f"{error}; the columns are time, x, y, z, qx, qy, qz, qw"
-            ) from error
-        samples[stamp] = values
-    if not poses:
+    if not rows:
         raise VlocError(f"{path} has no row with a pose in it")
-    return Trajectory(str(path), poses)
+    trajectory = Trajectory(str(path))
+    trajectory.stamps = sorted(rows)
+    ordered = np.reshape(numbers, (-1, 7))[[rows[stamp] for stamp in trajectory.stamps]]
+    trajectory.poses = _Poses(ordered)  # type: ignore[assignment]
+    return trajectory
+
+
+class _Poses:
+    """Each is made when it is asked for: a tracker writes hundreds a second, and images need few."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._pose = lru_cache(8)(lambda index: Pose.from_values(values[index]))
+
+    def __getitem__(self, index: int) -> Pose:
+        return self._pose(index)
+
+
+def _check_pose(table: Table, row: Row, values: list[float]) -> None:
+    if math.hypot(*values[:3]) < 1e8 and abs(math.hypot(*values[3:]) - 1) < 0.01:
+        return  # plainly sound
+    try:
+        Pose.from_values(values)
+    except ValueError as error:
+        raise table.error(row, f"{error}; the columns are time, x, y, z, qx, qy, qz, qw") from error
 
 
 def tum_line(stamp: int, pose: Pose) -> str:
@@ -77,16 +101,19 @@ def tum_line(stamp: int, pose: Pose) -> str:
     return f"{stamp // SECOND}.{stamp % SECOND:09d} {numbers}"
 
 
-def _posed_rows(table: Table, layout: _Layout) -> Iterator[tuple[Row, np.ndarray]]:
+def _posed_rows(table: Table, layout: _Layout) -> Iterator[tuple[Row, list[float]]]:
     """Without those where a tracker saw nothing, and wrote NaN, zeros or blanks."""
     first: list[str] | None = None
     for row in table.rows:
-        cells = [row.cells[column] for column in layout.pose if column < len(row.cells)]
-        blank = not all(cells) or (not cells and is_number(row.cells[0]))
-        if blank or any(map(is_missing, cells)):
-            continue
-        values = np.array([float(table.number(row, column)) for column in layout.pose])
-        if not values[3:].any():
+        try:
+            values = [float(table.number(row, column)) for column in layout.pose]
+        except VlocError:
+            cells = [row.cells[column] for column in layout.pose if column < len(row.cells)]
+            blank = not all(cells) or (not cells and is_number(row.cells[0]))
+            if blank or any(map(is_missing, cells)):
+                continue
+            raise
+        if not any(values[3:]):
             continue
         frames = [row.cells[column] for column in layout.frames if column < len(row.cells)]
         first = frames if first is None else first
@@ -95,7 +122,7 @@ def _posed_rows(table: Table, layout: _Layout) -> Iterator[tuple[Row, np.ndarray
                 row,
                 f"a pose of {' -> '.join(frames)}, among those of {' -> '.join(first)}; keep one",
             )
-        values[:3] *= layout.metres
+        values[:3] = [layout.metres * value for value in values[:3]]
         yield row, values
 
 

@@ -19,9 +19,11 @@ _MISSING = re.compile(
 )
 _ECHOED = re.compile(r"^(- )?header: *\n +(seq|stamp):", re.MULTILINE)
 _NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,40})?|[.,]\d{1,40})([eE][-+]?\d{1,3})?")
+#: A line as programs write it: words and numbers, parted by spaces alone or by commas alone.
+_PLAIN = re.compile(r"[\w.+-][\w.+/-]*(( +[\w.+/-]+)+|(,[\w.+/-]+)+)", re.ASCII)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Row:
     line: int
     cells: list[str]
@@ -37,23 +39,24 @@ class Table:
     def error(self, row: Row, cause: str) -> VlocError:
         return VlocError(f"{self.path}, line {row.line}: {cause}")
 
-    def number(self, row: Row, column: int) -> Decimal:
+    def number(self, row: Row, column: int) -> str:
+        """The cell, with a point for its decimal mark."""
         if column >= len(row.cells):
             raise self.error(row, f"expected at least {column + 1} values, found {len(row.cells)}")
         if not _NUMBER.fullmatch(row.cells[column]):
             raise self.error(row, f"{row.cells[column][:40]!r} is not a plain number")
-        return Decimal(row.cells[column].replace(",", "."))
+        return row.cells[column].replace(",", ".")
 
     def stamp(self, row: Row, column: int, tick: int = 0) -> int:
         """Nanoseconds, of which the column's unit has `tick`, if that is known.
 
         No clock in seconds reaches 1e11, so larger numbers are in finer units.
         """
-        time = self.number(row, column)
+        time = Decimal(self.number(row, column))
         tick = tick or (
-            1 if time >= 1e17 else 10**3 if time >= 1e14 else 10**6 if time >= 1e11 else 10**9
+            1 if time >= 10**17 else 10**3 if time >= 10**14 else 10**6 if time >= 10**11 else 10**9
         )
-        if not 0 <= time * tick < 9e18:
+        if not 0 <= time * tick < 9 * 10**18:
             raise self.error(row, f"{row.cells[column]} is not a time")
         return int(time * tick)
 
@@ -87,9 +90,7 @@ def read_table(path: Path) -> Table:
     for number, raw in enumerate(text.splitlines(), start=1):
         if len(raw) > MAX_LINE:
             raise VlocError(f"{path}, line {number}: longer than {MAX_LINE} characters")
-        line = raw.strip().replace("\u2212", "-").replace("\xa0", " ").replace("\0", "?")
-        is_comment = line.lstrip('"').startswith(("#", "%", "//")) and not _CELL_ERROR.match(line)
-        cells = _split(line.lstrip("#%/ ") if is_comment else line.partition(" #")[0])
+        cells, is_comment = _cells_of(raw.strip())
         if not cells:
             continue
         if is_comment or not (rows or _is_data(cells)):
@@ -129,6 +130,15 @@ def _from_echo(path: Path, text: str) -> Table:
     if not rows:
         raise VlocError(f"{path} has no whole message")
     return Table(path, [names], rows)
+
+
+def _cells_of(line: str) -> tuple[list[str], bool]:
+    """And whether the line is a comment."""
+    if _PLAIN.fullmatch(line):
+        return line.replace(",", " ").split(), False
+    line = line.replace("\u2212", "-").replace("\xa0", " ").replace("\0", "?")
+    is_comment = line.lstrip('"').startswith(("#", "%", "//")) and not _CELL_ERROR.match(line)
+    return _split(line.lstrip("#%/ ") if is_comment else line.partition(" #")[0]), is_comment
 
 
 def _is_data(cells: list[str]) -> bool:
