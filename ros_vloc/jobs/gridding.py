@@ -125,8 +125,8 @@ def _from_depth(
             views[frame.stamp] = last = pose
             ratios.append(_sample(depth_rays.depth_over_map(map_, fix, depth, frame.camera)))
             points = depth_rays.points_of(depth, frame.camera, frame.mask)
-            near = points[np.linalg.norm(points, axis=2) <= settings.max_range]
-            heights.append(pose.apply(_sample(near))[:, 2])
+            near = np.flatnonzero(depth_rays.ranges_of(points) <= settings.max_range)
+            heights.append(pose.apply(points.reshape(-1, 3)[_sample(near)])[:, 2])
             level.append(_sample(level_points(points, pose, settings.max_range)))
     if not views:
         raise VlocError(

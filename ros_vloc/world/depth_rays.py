@@ -47,13 +47,17 @@ def points_of(depth: np.ndarray, camera: Camera, mask: np.ndarray | None) -> np.
     return np.asarray(_directions(camera, depth.shape, stride) / nearness[..., None])
 
 
+def ranges_of(points: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sqrt(np.einsum("...i,...i", points, points)))
+
+
 def rays_of(points: np.ndarray, map_from_camera: Pose, max_range: float) -> Rays:
-    ranges = np.linalg.norm(points, axis=2, keepdims=True)
-    ends = (points * np.minimum(1, max_range / ranges))[::SPARSER, :: SPARSER // 2]
+    ranges, few = ranges_of(points), np.s_[::SPARSER, :: SPARSER // 2]
+    ends = points[few] * np.minimum(1, max_range / ranges[few])[..., None]
     return Rays(
         map_from_camera.translation,
-        map_from_camera.apply(points[ranges[..., 0] <= max_range]),
-        map_from_camera.apply(ends[np.isfinite(ends).all(axis=2)]),
+        map_from_camera.apply(points.reshape(-1, 3).compress(ranges.ravel() <= max_range, axis=0)),
+        map_from_camera.apply(ends[np.isfinite(ranges[few])]),
     )
 
 

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import binary_dilation
 
+from ros_vloc.compiled import compiled
 from ros_vloc.errors import VlocError
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.world.grid_files import FREE, MAX_CELLS, OCCUPIED, UNKNOWN, Grid
@@ -57,44 +58,23 @@ class Occupancy:
             (points - self._low) / self._voxel for points in (rays.origin, rays.hits, rays.clear_to)
         )
         self._visited.append(origin[:2])
-        hits = hits[(hits[:, 2] >= 0) & (hits[:, 2] < self._layers)]
-        level = np.vstack([origin, hits, ends])[:, :2]
+        hits = hits.compress((hits[:, 2] >= 0) & (hits[:, 2] < self._layers), axis=0)
+        level = np.vstack([origin, hits, ends]).T[:2].copy()  # NumPy is slow along short rows
         first, last = (
-            (side // TILE).astype(int) for side in (level.min(axis=0), level.max(axis=0))
+            (side // TILE).astype(int) for side in (level.min(axis=1), level.max(axis=1))
         )
         corner, shape = np.append(first * TILE, 0), (*(last - first + 1) * TILE, self._layers)
         hit = np.zeros(shape, np.uint8)
         hit[tuple((hits - corner).astype(int).T)] = 1
-        passed = self._along(origin - corner, ends - corner, shape)
         # A ray that grazes a wall passes through cells that hold it.
-        passed &= cv2.dilate(hit, np.ones((3, 3), np.uint8)).reshape(shape) == 0
-        # Depth's noise and a heading's error both grow with range, so near views outvote far ones.
-        across, along = np.ogrid[: shape[0], : shape[1]]
-        ranges = np.hypot(across + corner[0] - origin[0], along + corner[1] - origin[1])
-        weights = NEAR_VOTES * (NEAR / np.maximum(ranges * self._resolution, NEAR)) ** 2
-        votes = (HIT_WEIGHT * hit.view(np.int8) - passed) * np.ceil(weights).astype(np.int16)[
-            ..., None
-        ]
+        grazed = cv2.dilate(hit, np.ones((3, 3), np.uint8)).reshape(shape)
+        votes, start = HIT_WEIGHT * hit.astype(np.int16), origin - corner
+        _vote_clear(votes, grazed, start, ends - corner, self._rim)
+        _weigh(votes, start, NEAR / self._resolution)
         for x, y in np.ndindex(*last - first + 1):
             if (part := votes[x * TILE : (x + 1) * TILE, y * TILE : (y + 1) * TILE]).any():
                 tile = self._votes[first[0] + x, first[1] + y]
                 np.clip(tile + part, -30_000, 30_000, out=tile)
-
-    def _along(self, start: np.ndarray, ends: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        """Marks the voxels on these lines, short of their ends."""
-        lengths = np.linalg.norm(ends[:, :2] - start[:2], axis=1)
-        counts = np.maximum((lengths - self._rim) / STEP, 0).astype(int)
-        strides = ((ends - start).T * STEP / np.maximum(lengths, 1e-9)).astype(np.float32)
-        firsts = np.repeat(np.cumsum(counts) - counts, counts)
-        steps = (np.arange(len(firsts)) - firsts).astype(np.float32)
-        x, y, z = (
-            np.float32(first) + np.repeat(stride, counts) * steps
-            for first, stride in zip(start, strides, strict=True)
-        )
-        # With a spare layer below and above, for what is outside the heights that count.
-        passed = np.zeros((shape[0] + 1, shape[1] + 1, shape[2] + 2), bool)
-        passed[x.astype(int), y.astype(int), np.clip(z + 1, 0, shape[2] + 1).astype(int)] = True
-        return passed[:-1, :-1, 1:-1]
 
     def grid(self) -> Grid:
         if not self._votes:
@@ -122,3 +102,30 @@ class Occupancy:
         cells = np.pad(cells[low[0] : high[0], low[1] : high[1]], 1, constant_values=UNKNOWN)
         corner = np.append((first * TILE + low - 1) * self._resolution, 0)
         return Grid(cells.T, self._resolution, Pose(translation=corner))
+
+
+@compiled
+def _vote_clear(
+    votes: np.ndarray, spared: np.ndarray, start: np.ndarray, ends: np.ndarray, rim: int
+) -> None:
+    """Set -1 in the voxels on these lines, up to `rim` cells short of their ends."""
+    width, length, layers = votes.shape
+    for end in ends:
+        dx, dy, dz = end[0] - start[0], end[1] - start[1], end[2] - start[2]
+        reach = math.hypot(dx, dy)
+        for step in range(int((reach - rim) / STEP)):
+            share = step * STEP / reach
+            x, y, z = int(start[0] + share * dx), int(start[1] + share * dy), start[2] + share * dz
+            if x < width and y < length and 0 <= z < layers and not spared[x, y, int(z)]:
+                votes[x, y, int(z)] = -1
+
+
+@compiled
+def _weigh(votes: np.ndarray, start: np.ndarray, near: float) -> None:
+    """Depth's noise and a heading's error both grow with range, so near views outvote far ones."""
+    for x in range(votes.shape[0]):
+        for y in range(votes.shape[1]):
+            squared = max(((x - start[0]) ** 2 + (y - start[1]) ** 2) / near**2, 1.0)
+            weight = math.ceil(NEAR_VOTES / squared)
+            for z in range(votes.shape[2]):
+                votes[x, y, z] *= weight
