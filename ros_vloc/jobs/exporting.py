@@ -43,7 +43,7 @@ def export_colmap(map_: Map, target: Path) -> None:
         raise VlocError(f"{target} exists; name a new or empty folder")
     points = map_.points(map_.landmark_count)
     cameras: dict[str, int] = {}
-    tracks: list[list[str]] = [[] for _ in points]
+    observations: list[np.ndarray] = []
     errors = np.zeros(len(points))
 
     def images() -> Iterator[str]:
@@ -58,14 +58,13 @@ def export_colmap(map_: Map, target: Path) -> None:
             names.add(name)
             yield f"{index + 1} {qw} {qx} {qy} {qz} {x} {y} {z} {number} {name}\n"
             pixels, seen = keyframe.features.pixels, np.flatnonzero(ids >= 0)
-            rows = zip(pixels + PIXEL_SHIFT, np.where(ids < 0, -1, ids + 1), strict=True)
+            rows = zip((pixels + PIXEL_SHIFT).tolist(), (ids + (ids >= 0)).tolist(), strict=True)
             yield " ".join(f"{u:.3f} {v:.3f} {point}" for (u, v), point in rows) + "\n"
             projected = camera.pixels(
                 dehomogenise(map_.pose(index).apply_inverse(points[ids[seen]]))
             )
             errors[ids[seen]] += np.linalg.norm(projected - pixels[seen], axis=1)
-            for row in seen:
-                tracks[ids[row]].append(f"{index + 1} {row}")
+            observations.append(np.c_[ids[seen], np.full(len(seen), index + 1), seen].astype("i4"))
 
     with writing(target), atomic_write(target.resolve()) as folder:
         folder.mkdir()
@@ -75,19 +74,19 @@ def export_colmap(map_: Map, target: Path) -> None:
             "".join(f"{number} {text}\n" for text, number in cameras.items())
         )
         with (folder / "points3D.txt").open("w") as file:
-            for index, ((x, y, z), track) in enumerate(zip(points, tracks, strict=True)):
-                print(
-                    index + 1,
-                    x,
-                    y,
-                    z,
-                    128,
-                    128,
-                    128,
-                    f"{errors[index] / len(track):.3f}",
-                    *track,
-                    file=file,
-                )
+            file.writelines(_colmap_points(points, errors, np.concatenate(observations)))
+
+
+def _colmap_points(
+    points: np.ndarray, errors: np.ndarray, observations: np.ndarray
+) -> Iterator[str]:
+    """`observations` are rows of a landmark, an image's number and a keypoint; `errors` are sums."""
+    order = np.argsort(observations[:, 0], kind="stable")
+    counts = np.bincount(observations[:, 0], minlength=len(points))
+    for index, (end, count) in enumerate(zip(counts.cumsum(), counts, strict=True)):
+        x, y, z = points[index].tolist()
+        track = " ".join(map(str, observations[order[end - count : end], 1:].ravel().tolist()))
+        yield f"{index + 1} {x} {y} {z} 128 128 128 {errors[index] / count:.3f} {track}\n"
 
 
 EXPORTERS = {"ply": export_ply, "tum": export_tum, "colmap": export_colmap}

@@ -49,8 +49,9 @@ def georeference_built(path: Path, source: Source, keep_frame: bool) -> str:
 def _fixes(source: Source) -> list[GpsFix]:
     if isinstance(source, PhotoSource):
         return fixes_in_photos(source)
-    if isinstance(source, BagSource) and (bag := SensorBag(source.path, source.request)).has(
-        "NavSatFix"
-    ):
-        return list(fixes_in_bag(bag, bag.topic("NavSatFix", "--gps-topic", "")))
+    if isinstance(source, BagSource):
+        # Finding the poses again would read much of the bag again.
+        bag = SensorBag(source.path, replace(source.request, wants_poses=False, wants_depth=False))
+        if bag.has("NavSatFix"):
+            return list(fixes_in_bag(bag, bag.topic("NavSatFix", "--gps-topic", "")))
     return []

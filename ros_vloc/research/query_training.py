@@ -28,7 +28,7 @@ def train(map_: Map, progress: Progress) -> Arrays:
     held = ids % HELD_OUT == 0
     if held.all() or not held.any():
         raise VlocError(f"{map_.path} has too few landmarks seen twice to learn views from")
-    examples, count = [torch.from_numpy(x[~held]) for x in everything], np.count_nonzero(~held)
+    taught = np.flatnonzero(~held)
 
     weights = {}
     for name, shape in LAYERS.items():
@@ -39,18 +39,18 @@ def train(map_: Map, progress: Progress) -> Arrays:
         weights[name] = torch.tensor(
             scale * rng.normal(size=(rows, columns)), dtype=torch.float32, requires_grad=True
         )
-    steps = int(np.clip(EPOCHS * count // BATCH, 50, MAX_STEPS))
+    steps = int(np.clip(EPOCHS * len(taught) // BATCH, 50, MAX_STEPS))
     optimiser = torch.optim.AdamW(weights.values(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=steps)
     for _ in progress(range(steps), "training query-network"):
-        batch = torch.from_numpy(rng.integers(count, size=BATCH))
-        *inputs, seen = (x[batch] for x in examples)
+        batch = taught[rng.integers(len(taught), size=BATCH)]
+        *inputs, seen = (torch.from_numpy(x[batch]).float() for x in everything)
         optimiser.zero_grad()
         (forward(weights, *inputs) - seen).square().sum(dim=1).mean().backward()
         optimiser.step()
         schedule.step()
     arrays = {name: x.detach().numpy() for name, x in weights.items()}
-    arrays["up"] *= _share_that_holds(arrays, *(x[held] for x in everything))
+    arrays["up"] *= _share_that_holds(arrays, *(x[held].astype(np.float32) for x in everything))
     return arrays | {"waves": waves, "usual_views": usual}
 
 
@@ -85,5 +85,9 @@ def _examples(map_: Map, viewpoints: Viewpoints, usual: np.ndarray) -> list[np.n
         known, own = mapped.landmarks, keyframe.own_features().descriptors[has_landmark]
         inputs = viewpoints.inputs(known.points, mapped.pose, mapped.camera.focal, usual[known.ids])
         differs = np.abs(own - known.descriptors).max(axis=1, initial=0) > 1e-4
-        parts.append([x[differs] for x in (known.ids, known.descriptors, *inputs, own)])
+        stored, own = (
+            known.descriptors.astype(np.float16),
+            own.astype(np.float16),
+        )  # most of the memory
+        parts.append([x[differs] for x in (known.ids, stored, *inputs, own)])
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
