@@ -10,7 +10,7 @@ JOBS ?= 2
 ONE_THREAD = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 JAZZY = .venv-jazzy
 
-.PHONY: install demo test lint config bench compare fit scale sfm train-sfm stress endurance gpu-check gpu-kit gpu-check-offline jazzy-check arm-check
+.PHONY: install demo test lint config bench compare fit growth scale sfm train-sfm stress endurance gpu-check gpu-kit gpu-check-offline jazzy-check arm-check
 
 install: $(INSTALLED)
 
@@ -37,7 +37,7 @@ lint: $(DEVELOPING)
 config: $(INSTALLED)
 	$(RUN) -m tools.write_config
 
-bench compare fit scale sfm stress endurance: $(DEVELOPING)
+bench compare fit growth scale sfm stress endurance: $(DEVELOPING)
 	$(RUN) -m tools.test_assets
 	$(CHECKED) $(RUN) -m tools.$@ $(ARGS)
 

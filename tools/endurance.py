@@ -21,7 +21,7 @@ from ros_vloc.sources.encoding import header, tf_message
 from ros_vloc.sources.messages import stamp_of
 from tools import scenes, stages
 from tools.cases import map_frames
-from tools.processes import isolate, node_command, running
+from tools.processes import isolate, megabytes_in, node_command, running
 from tools.render import Renderer
 from tools.robot import Robot
 from tools.table import Table
@@ -48,10 +48,6 @@ def bad_message(robot: Robot, frame: Frame, kind: int) -> tuple[str, Any]:
         ("/tf", tf_message(frame.stamp, "optical", "odom", scenes.on_floor(0, 0, 0))),
     ]
     return faults[kind % len(faults)]
-
-
-def resident_megabytes(process: int) -> float:
-    return int(Path(f"/proc/{process}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
 
 
 def endure(map_path: Path, lap: list[Frame], count: int) -> list[tuple[float, float, float]]:
@@ -82,7 +78,7 @@ def endure(map_path: Path, lap: list[Frame], count: int) -> list[tuple[float, fl
                 (
                     len(delays) / len(indices),
                     1000 * float(np.median(delays)),
-                    resident_megabytes(node.pid),
+                    megabytes_in(Path(f"/proc/{node.pid}/status").read_text(), "VmRSS"),
                 )
             )
     return periods

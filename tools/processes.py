@@ -1,19 +1,62 @@
-"""Running the real nodes, on a network that no robot shares."""
+"""Running the real commands and nodes, on a network that no robot shares, and what they cost."""
 
 from __future__ import annotations
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO
 
 PROGRAMS = Path(sys.executable).parent
+#: Runs `vloc`, and prints its peak memory. A child's own rusage would count its parent's too.
+_MEASURED = (
+    "import sys, ros_vloc.cli.main as m; status = m.main(); "
+    "print(open('/proc/self/status').read(), file=sys.stderr); sys.exit(status)"
+)
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    #: At the peak.
+    megabytes: float
+    #: The seconds of those that went before any work: a command's imports, or a node's start.
+    start: float = 0.0
+
+
+def megabytes_in(status: str, field: str = "VmHWM") -> float:
+    """From the text of a process's /proc/PID/status."""
+    return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
+def cost_so_far(process: int) -> Cost:
+    """In CPU-seconds."""
+    folder = Path(f"/proc/{process}")
+    ticks = (folder / "stat").read_text().rpartition(")")[2].split()[11:13]
+    seconds = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    return Cost(seconds, megabytes_in((folder / "status").read_text()))
+
+
+def vloc(*arguments: object, folder: str | None = None) -> tuple[str, Cost]:
+    """What the command prints when it is run in `folder`, and its cost. It must succeed."""
+    command = [sys.executable, "-X", "importtime", "-c", _MEASURED, *map(str, arguments)]
+    start = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        said = re.sub(r"import time:.*\n", "", done.stderr).partition("Name:\t")[0]
+        raise RuntimeError(f"vloc {' '.join(command[5:])}: {done.stdout}{said}")
+    imports = sum(map(int, re.findall(r"import time: +(\d+)", done.stderr))) / 1e6
+    return done.stdout, Cost(seconds, megabytes_in(done.stderr), imports)
 
 
 @cache
@@ -57,7 +100,7 @@ def node_command(program: str, *remaps: str, **parameters: object) -> list[str]:
 
 @contextmanager
 def running(
-    command: Sequence[str], output: IO[str] | None = None
+    command: Sequence[str], output: IO[str] | int | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A process that gets Ctrl-C when the block ends, and is waited for."""
     process = subprocess.Popen(command, stdout=output, stderr=output, stdin=subprocess.DEVNULL)
