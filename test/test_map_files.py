@@ -12,13 +12,15 @@ import numpy as np
 import pytest
 
 from ros_vloc import Camera, Frame, Map, Pose, VlocError
-from ros_vloc.jobs.editing import Edit, transform_map
+from ros_vloc.jobs.editing import Edit, merge_maps, transform_map
 from ros_vloc.store import integrity, schema
+from ros_vloc.store.packing import deflated
 from support import assert_close
 from tools.cases import Score, frames_of, localizer_of
 
 KEPT = Path(__file__).parent / "data"
 FORMAT_1 = KEPT / "format1-room-sift.db"
+FORMAT_1_CHECKSUMS = KEPT / "format1-room-checksums.db"
 
 
 def execute(path, statement, *values):
@@ -51,13 +53,35 @@ def current(tmp_path):
     return tmp_path / "current.db"
 
 
-def test_the_kept_map_of_format_1_opens_whole_and_localises(current):
+def test_the_kept_maps_of_format_1_open_whole_and_localise(current):
     image = cv2.imread(str(KEPT / "format1-room-query.jpg"), cv2.IMREAD_GRAYSCALE)
     frame = Frame(image, Camera(320, 240, 240, 240, 159.5, 119.5))
     truth = Pose.from_values([2.20093, 0.4868, 0.8, 0.75114, 0.15038, -0.12619, -0.63028])
-    for path in (FORMAT_1, current):
-        assert len(read_whole(path)[2]) == 6
+    for path, version, keyframes in ((FORMAT_1, 1, 6), (FORMAT_1_CHECKSUMS, 1, 2), (current, 2, 6)):
+        assert (Map(path).format, len(read_whole(path)[2])) == (version, keyframes)
         assert_close(localizer_of(path).cold(frame).map_from_camera, truth, 0.03, 0.5)
+
+
+def test_deflating_changes_no_keypoint(current):
+    for before, after in zip(Map(FORMAT_1), Map(current), strict=True):
+        assert np.array_equal(before.features.pixels, after.features.pixels)
+        assert np.array_equal(before.features.scores, after.features.scores)
+    assert current.stat().st_size < FORMAT_1.stat().st_size
+
+
+def test_deflated_keypoints_cannot_swell_beyond_the_limit():
+    many = np.zeros(schema.MAX_KEYPOINTS + 1, schema.KEYPOINT)
+    for count in (0, schema.MAX_KEYPOINTS):
+        assert len(schema.unpack_keypoints(schema.DEFLATED + deflated(many[:count]))) == count
+    with pytest.raises(ValueError, match="has over"):
+        schema.unpack_keypoints(schema.DEFLATED + deflated(many))
+
+
+def test_a_map_of_format_1_takes_new_keyframes_beside_its_plain_ones(released):
+    before = read_whole(released)
+    merge_maps(Edit(released, released), FORMAT_1)
+    assert (Map(released).format, len(Map(released))) == (2, 12)
+    assert read_whole(released)[2][:6] == before[2]
 
 
 @pytest.mark.parametrize("features", ["superpoint", "aliked"])
@@ -74,7 +98,7 @@ DAMAGE = {
     "is empty": lambda path: path.write_bytes(b""),
     "is truncated": lambda path: path.write_bytes(path.read_bytes()[:-5000]),
     "not a ros_vloc map": lambda path: execute(path, "PRAGMA application_id = 7"),
-    "newer than": lambda path: execute(path, "PRAGMA user_version = 2"),
+    "newer than": lambda path: execute(path, f"PRAGMA user_version = {schema.FORMAT_VERSION + 1}"),
     "other sift weights": lambda path: execute(
         path,
         "UPDATE meta SET value = json_set(value, '$.weights_hash', 'abc') WHERE key = 'header'",

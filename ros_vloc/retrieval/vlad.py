@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
@@ -67,6 +67,7 @@ class Vocabulary:
     @staticmethod
     def learn(descriptors: np.ndarray) -> Vocabulary:
         mean, projection = whitening(descriptors, DIMENSIONS)
+        projection = projection.astype(np.float16).astype(np.float32)  # as it is stored
         return Vocabulary(
             mean, projection, learn_words(unit((descriptors - mean) @ projection), WORDS)
         )
@@ -83,7 +84,8 @@ class Vocabulary:
         return Vocabulary(*(arrays[f"vlad/{name}"].astype(np.float32) for name in shapes))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {f"vlad/{field.name}": getattr(self, field.name) for field in fields(self)}
+        projection = self.projection.astype(np.float16)
+        return {"vlad/mean": self.mean, "vlad/projection": projection, "vlad/words": self.words}
 
     def signature(self, descriptors: np.ndarray) -> np.ndarray:
         """int8."""

@@ -21,11 +21,13 @@ class Deviations:
     signs: np.ndarray
 
     @staticmethod
-    def of(differences: np.ndarray) -> Deviations:
-        sizes = np.abs(differences).mean(axis=1)
-        sizes[KEPT:] = 0
+    def of(differences: np.ndarray, keypoints: int) -> Deviations:
+        """From the differences of the first of so many keypoints."""
+        rest = 0, keypoints - len(differences)
+        sizes = np.pad(np.abs(differences).mean(axis=1), rest)
+        signs = np.pad(np.packbits(differences > 0, axis=1), (rest, (0, 0)))
         # A landmark that was seen once differs from its keypoint by rounding only.
-        return Deviations(sizes * (sizes > 1e-3), np.packbits(differences > 0, axis=1))
+        return Deviations(sizes * (sizes > 1e-3), signs)
 
     def __getitem__(self, rows: np.ndarray) -> Deviations:
         return Deviations(self.sizes[rows], self.signs[rows])

@@ -167,9 +167,11 @@ class Checker:
     def _sound_keyframes(self, rows: Rows) -> bool:
         """It can be read, and its pose, its lens, its keypoints and their landmarks agree."""
         (row,) = rows
-        ids = schema.unpack_keypoints(row["keypoints"])["landmark"]
+        keypoints = schema.unpack_keypoints(row["keypoints"])
+        ids = keypoints["landmark"]
         seen = np.flatnonzero(ids >= 0)
-        keyframe = schema.keyframe_from_row(row, np.zeros((len(seen), self._length), np.float32))
+        blanks = np.zeros((len(seen), self._length), np.float32)
+        keyframe = schema.keyframe_from_row(row, keypoints, blanks)
         camera, pixels = keyframe.camera, keyframe.features.pixels
         spare = np.frombuffer(row["descriptors"], schema.descriptor_type(self._length))
         if not (

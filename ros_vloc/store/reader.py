@@ -55,7 +55,7 @@ class MapFile:
         self._keyframe = lru_cache(CACHED_KEYFRAMES)(self._read_keyframe)
         self.quality: Quality | None = None
         self._closed = False
-        _check_identity(self.path)
+        self.format = _checked_format(self.path)
         with ExitStack() as opened:
             self._watch = opened.enter_context(closing(FileWatch(self.path)))
             with self._reading():
@@ -87,6 +87,7 @@ class MapFile:
             if not np.isfinite(list(meta.get("quality", {}).values())).all():
                 raise ValueError("its quality figures are not numbers")
             self._count = row_count(database, "keyframes")
+            self.landmark_count = row_count(database, "landmarks")
             if not 0 <= self._count <= schema.MAX_KEYFRAMES:
                 raise ValueError(f"it claims over {schema.MAX_KEYFRAMES} keyframes")
             known = self.header.features in KINDS
@@ -148,8 +149,10 @@ class MapFile:
     def _read_keyframe(self, index: int) -> Keyframe:
         with self._reading():
             row = self._row("keyframes", index)
-            ids = schema.unpack_keypoints(row["keypoints"])["landmark"]
-            return schema.keyframe_from_row(row, self._landmarks(ids[ids >= 0]).descriptors)
+            keypoints = schema.unpack_keypoints(row["keypoints"])
+            ids = keypoints["landmark"]
+            landmarks = self._landmarks(ids[ids >= 0])
+            return schema.keyframe_from_row(row, keypoints, landmarks.descriptors)
 
     def _landmarks(self, ids: np.ndarray) -> Landmarks:
         self._check_rows("landmarks", ids)
@@ -216,7 +219,6 @@ class Map(MapFile):
             self.lookalikes = self.arrays[LOOKALIKES].reshape(-1, 10)
             if not np.allclose(np.linalg.norm(self.lookalikes[:, 6:], axis=1), 1):
                 raise ValueError("a look-alike's move is not a pose")
-            self.landmark_count = row_count(database, "landmarks")
 
     def check_whole(self) -> None:
         """Also check the parts of a large map that opening left until they are read."""
@@ -318,7 +320,7 @@ def unfinished(path: Path) -> VlocError:
     )
 
 
-def _check_identity(path: Path) -> None:
+def _checked_format(path: Path) -> int:
     """By the file's first hundred bytes, before SQLite is let near it."""
     try:
         if path.exists() and not path.is_file():  # opening a pipe would wait for ever
@@ -344,3 +346,4 @@ def _check_identity(path: Path) -> None:
     page_size, pages = int.from_bytes(head[16:18], "big"), int.from_bytes(head[28:32], "big")
     if path.stat().st_size < page_size * pages and not journal_of(path).exists():
         raise VlocError(f"{path} is truncated: {path.stat().st_size} bytes of {page_size * pages}")
+    return version

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ros_vloc.features.types import Features, unit
+from ros_vloc.features.types import Features
 from ros_vloc.geometry.camera import Camera
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.store.deviations import Deviations
+from ros_vloc.store.packing import deflated, from_nibbles, inflated, to_nibbles
 from ros_vloc.store.records import Keyframe
 
 APPLICATION_ID = int.from_bytes(b"VLOC", "big")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_KEYFRAMES = 2_000_000
 MAX_KEYPOINTS = 16_384
 MAX_FIELD_BYTES = 1 << 28
@@ -54,6 +55,8 @@ KEYPOINT = np.dtype(
         ("landmark", "<i4"),
     ]
 )
+#: How deflated keypoints begin. Plain ones, as a draft and format 1 have, cannot: it is a NaN.
+DEFLATED = b"\xff" * 4
 GEOMETRY = np.dtype([("point", "<f8", 3), ("covariance", "<f4", 6)])
 UPPER_TRIANGLE = np.triu_indices(3)
 SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
@@ -86,22 +89,20 @@ def descriptor_type(length: int) -> np.dtype:
 
 def pack_descriptors(descriptors: np.ndarray) -> np.ndarray:
     """Sixteen levels between each one's extremes keep its direction to a cosine of 0.99."""
-    low = descriptors.min(axis=1, keepdims=True)
-    step = np.maximum(descriptors.max(axis=1, keepdims=True) - low, 1e-9) / 15
-    first, second = np.hsplit(np.rint((descriptors - low) / step).astype(np.uint8), 2)
+    descriptors = np.ascontiguousarray(descriptors, np.float32)
+    lows = descriptors.min(axis=1)
+    steps = np.maximum(descriptors.max(axis=1) - lows, 1e-9) / 15
     records = np.zeros(len(descriptors), descriptor_type(descriptors.shape[1]))
-    records["zero"], records["codes"] = (-low / step)[:, 0], first << 4 | second
+    records["zero"], records["codes"] = -lows / steps, to_nibbles(descriptors, lows, steps)
     return records
 
 
 def unpack_descriptors(blob: bytes, length: int) -> np.ndarray:
     records = np.frombuffer(blob, descriptor_type(length))
-    if not np.isfinite(records["zero"]).all():
+    zeros = records["zero"].astype(np.float32)
+    if not np.isfinite(zeros).all():
         raise ValueError("a descriptor is not finite")
-    levels = np.concatenate(
-        [records["codes"] >> 4, records["codes"] & 15], axis=1, dtype=np.float32
-    )
-    return unit(levels - records["zero"][:, None].astype(np.float32))
+    return from_nibbles(records["codes"].copy(), zeros)
 
 
 def unpack_geometry(blob: bytes | bytearray) -> tuple[np.ndarray, np.ndarray]:
@@ -119,7 +120,10 @@ def keyframe_row(
     landmark_ids: np.ndarray | None = None,
     most_spare: int = MAX_KEYPOINTS,
 ) -> dict[str, Any]:
-    """A keypoint that has a landmark goes by the landmark's descriptor, and stores none of its own."""
+    """A keypoint that has a landmark goes by the landmark's descriptor, and stores none of its own.
+
+    With no `landmark_ids` the row is a draft's, and is not worth the time to deflate.
+    """
     features = keyframe.features
     keypoints = np.zeros(len(features), KEYPOINT)
     keypoints["pixel"], keypoints["score"] = features.pixels, features.scores
@@ -133,6 +137,7 @@ def keyframe_row(
     if keyframe.deviations:
         keypoints["deviation"] = keyframe.deviations.sizes
         signs = keyframe.deviations.signs[kept & (keypoints["deviation"] > 0)].tobytes()
+    stored = keypoints[kept]
     return {
         "id": index,
         "recording": keyframe.recording,
@@ -141,7 +146,7 @@ def keyframe_row(
         "camera": json.dumps(asdict(keyframe.camera)),
         "given_pose": pack_pose(keyframe.given_pose),
         "anchored": int(keyframe.anchored),
-        "keypoints": keypoints[kept].tobytes(),
+        "keypoints": stored.tobytes() if landmark_ids is None else DEFLATED + deflated(stored),
         "descriptors": pack_descriptors(features.descriptors[spare & kept]).tobytes(),
         "deviations": signs,
         "thumbnail": keyframe.thumbnail,
@@ -149,21 +154,24 @@ def keyframe_row(
 
 
 def unpack_keypoints(blob: bytes) -> np.ndarray:
+    if blob.startswith(DEFLATED):
+        return inflated(blob[len(DEFLATED) :], KEYPOINT, MAX_KEYPOINTS)
     keypoints = np.frombuffer(blob, KEYPOINT)
     if len(keypoints) > MAX_KEYPOINTS:
         raise ValueError(f"a keyframe has over {MAX_KEYPOINTS} keypoints")
     return keypoints
 
 
-def keyframe_from_row(row: Any, of_landmarks: np.ndarray) -> Keyframe:
-    """`of_landmarks` are the descriptors of its keypoints' landmarks, in order."""
-    keypoints, length = unpack_keypoints(row["keypoints"]), of_landmarks.shape[1]
+def keyframe_from_row(row: Any, keypoints: np.ndarray, of_landmarks: np.ndarray) -> Keyframe:
+    """`keypoints` are the row's, and `of_landmarks` the descriptors of their landmarks, in order."""
+    length = of_landmarks.shape[1]
+    descriptors = unpack_descriptors(row["descriptors"], length)
     spare = keypoints["landmark"] < 0
-    descriptors = np.empty((len(keypoints), length), np.float32)
-    descriptors[spare], descriptors[~spare] = (
-        unpack_descriptors(row["descriptors"], length),
-        of_landmarks,
-    )
+    if len(descriptors) != np.count_nonzero(spare):
+        raise ValueError("a keyframe's keypoints and descriptors differ in number")
+    if len(of_landmarks):
+        own, descriptors = descriptors, np.empty((len(keypoints), length), np.float32)
+        descriptors[spare], descriptors[~spare] = own, of_landmarks
     camera = unpack_camera(row["camera"])
     pixels, scores = keypoints["pixel"].copy(), keypoints["score"].astype(np.float32)
     return Keyframe(

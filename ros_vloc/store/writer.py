@@ -38,6 +38,7 @@ _DESCRIPTORS = (
     "CROSS JOIN landmarks ON landmarks.id = wanted.value"
 )
 _INSERT_KEYFRAME = f"INSERT INTO keyframes VALUES (:{', :'.join(schema.TABLES['keyframes'])})"
+_SET_FORMAT = f"PRAGMA user_version = {schema.FORMAT_VERSION}"
 _UNFINISH = """
     DELETE FROM meta WHERE key != 'header';
     UPDATE keyframes SET anchored = 1, given_pose = (SELECT pose FROM placements WHERE id = keyframes.id);
@@ -180,6 +181,7 @@ class MapWriter:
         links = covisibility(ids, base.landmark_count + len(addition.points))
         with self._new_map(keyframes=len(base), landmarks=base.landmark_count) as database:
             base.copy_into(database)
+            database.execute(_SET_FORMAT)
             database.execute("DELETE FROM arrays")
             database.execute("DELETE FROM meta WHERE key = ?", (TRAINED_CHECKSUMS,))
             _insert_structure(database, keyframe_at, addition, base.kind.descriptor_length)
@@ -304,7 +306,7 @@ def _roll_back(draft: Path) -> None:
 def _create_tables(connection: sqlite3.Connection, header: Header) -> None:
     connection.execute("PRAGMA page_size = 8192")  # the default holds only one signature
     connection.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
-    connection.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
+    connection.execute(_SET_FORMAT)
     database = sqlite_utils.Database(connection, execute_plugins=False)
     for name, columns in schema.TABLES.items():
         database.create_table(name, dict(columns), pk=next(iter(columns)), not_null=set(columns))
@@ -312,7 +314,7 @@ def _create_tables(connection: sqlite3.Connection, header: Header) -> None:
 
 
 def _set_header(connection: sqlite3.Connection, header: Header) -> None:
-    # Keys at their defaults are left out, so that every reader of format 1 opens an ordinary map.
+    # Keys at their defaults are left out, so that a copy of a map of format 1 is one too.
     defaults = {each.name: each.default for each in fields(header)}
     keys = {key: value for key, value in asdict(header).items() if value not in (defaults[key], [])}
     connection.execute("INSERT OR REPLACE INTO meta VALUES ('header', ?)", (json.dumps(keys),))
@@ -330,11 +332,11 @@ def _insert_structure(
     placements = zip(structure.landmark_ids, structure.poses, strict=True)
     for index, (ids, pose) in enumerate(placements, first):
         keyframe = keyframe_at(index)
-        stored = keyframe.features.descriptors.copy()
+        stored = keyframe.features.descriptors[:KEPT].copy()
         rows = np.flatnonzero(ids[:KEPT] >= 0)
         blobs = database.execute(_DESCRIPTORS, (json.dumps(ids[rows].tolist()),))
         stored[rows] = schema.unpack_descriptors(b"".join(blob for (blob,) in blobs), length)
-        deviations = Deviations.of(keyframe.own_features().descriptors - stored)
+        deviations = Deviations.of(keyframe.own_features().descriptors[:KEPT] - stored, len(ids))
         # One from a finished map keeps what that kept.
         most_spare = len(ids) if keyframe.deviations else schema.SPARE_KEYPOINTS
         row = schema.keyframe_row(index, replace(keyframe, deviations=deviations), ids, most_spare)
