@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 from ros_vloc import Map, Pose
+from ros_vloc.features.types import unit
 from ros_vloc.geometry.pose import CHI2_95
 from ros_vloc.mapping import adjustment
 from ros_vloc.mapping.cholesky import Cholesky
@@ -16,6 +17,7 @@ from ros_vloc.mapping.matching import match_freely
 from ros_vloc.mapping.priors import Odometry, Ties
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Scene
+from ros_vloc.mapping.shortening import shortened
 from ros_vloc.mapping.triangulation import triangulate
 from ros_vloc.progress import silent
 from ros_vloc.store.records import Header
@@ -49,6 +51,15 @@ def test_the_block_cholesky_solves_and_samples_as_the_dense_inverse_does(seed):
     )
 
 
+@pytest.mark.parametrize("reach", [1, 4, 40])
+def test_the_block_cholesky_solves_a_ring_however_dense(reach):
+    rng, apart = np.random.default_rng(0), np.subtract.outer(*[np.arange(40)] * 2) % 40
+    root = rng.normal(size=(240, 240)) * np.kron(apart <= reach, np.ones((6, 6)))
+    matrix, right = root.T @ root + np.eye(240), rng.normal(size=(40, 6, 1))
+    factors = Cholesky([sparse.bsr_matrix(matrix, blocksize=(6, 6))], np.ones(40, bool))
+    assert np.allclose(matrix @ factors.solve(right).ravel(), right.ravel())
+
+
 def test_the_odometry_jacobian_is_that_of_its_errors():
     prior = Odometry(Scene(MadeUpKeyframes(BASES[:5], BASES[:5])), 4.0)
     poses, rng = prior.scene.given, np.random.default_rng(0)
@@ -68,11 +79,13 @@ def test_the_images_normal_equations_predict_how_their_gradient_changes(monkeypa
     pairs = [match_freely(scene, first, first + 1, 0.7) for first in range(4)]
     tracks = triangulate(scene, scene.given, pairs, 3)
     scene.depths[tracks.keypoints] = tracks.reprojected(scene, scene.given)[1]
-    prior, layout = Odometry(scene, 4.0), adjustment._layout(scene, tracks)
-    before = adjustment._evidence(adjustment.Adjusted(scene.given, tracks, 1.0), prior, layout)
+    layout = adjustment._Layout.of(prior := Odometry(scene, 4.0), tracks)
+    before = adjustment._evidence(scene, scene.given, [tracks], 1.0, layout)
     steps = 2e-5 * np.random.default_rng(0).normal(size=(6, 6))
     prior.others[0], poses = steps[5], scene.given.moved(steps[:5])
-    after = adjustment._evidence(adjustment.Adjusted(poses, tracks, 1.0), prior, layout)
+    after = adjustment._evidence(
+        adjustment.through_lenses(prior), poses, tracks.halves(), 1.0, layout
+    )
     upper = np.triu(before.information.toarray())
     predicted = (upper + np.triu(upper, 1).T) @ steps.ravel()
     assert np.allclose((after.gradient - before.gradient).ravel(), predicted, rtol=0.02, atol=0.05)
@@ -100,6 +113,16 @@ def test_keyframe_covariances_hold_the_truth_and_are_not_vague(report, aligned, 
     assert np.mean(np.array(surprises) < CHI2_95) > 0.85
     assert np.median(sizes) < metres
     assert np.median(sigmas) < max(3 * np.median(sizes), 0.001)
+
+
+@pytest.mark.parametrize(("rank", "length"), [(60, 64), (128, 128)])
+def test_descriptors_are_shortened_only_if_that_keeps_their_likeness(rank, length):
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(128, 128)))[0][:rank]
+    whole = unit(rng.normal(size=(8, 500, rank)) @ axes).astype(np.float32)
+    short = shortened(whole.__getitem__, len(whole))
+    assert short(0).shape == (500, length)
+    assert np.allclose(short(0) @ short(7).T, whole[0] @ whole[7].T, atol=1e-4)
 
 
 def test_one_bad_pose_among_good_ones_is_put_right():

@@ -69,14 +69,19 @@ _POSE, _LENS, _POINT, _ERROR = 0, 6, 12, 15
 def _linearise(
     bundle: Bundle, points: np.ndarray, landmark: int, terms: np.ndarray, system: np.ndarray
 ) -> None:
-    """Fill (3, 16) `terms` for each observation, and (3, 4) `system`: the point's information and gradient."""
+    """Fill (3, 16) `terms` for each observation, and (3, 4) `system`: the point's information and gradient.
+
+    Given no `terms`, it fills only the system.
+    """
     rotations, positions, owners, rays, pixel_sizes, depths, keypoints, bounds, sigma = bundle
-    system[:] = 0
+    xx = xy = xz = yy = yz = zz = gx = gy = gz = 0.0
     for n in range(bounds[landmark + 1] - bounds[landmark]):
         keypoint = keypoints[bounds[landmark] + n]
         owner, measured = owners[keypoint], depths[keypoint]
         x, y, z = _project(rotations, positions, owner, points, landmark)
-        terms[n] = 0
+        for row in range(3 if len(terms) else 0):
+            for column in range(16):
+                terms[n, row, column] = 0
         if not z > 0:
             continue
         misses = x - rays[keypoint, 0], y - rays[keypoint, 1], z - measured
@@ -85,12 +90,21 @@ def _linearise(
         # Stereo and structured light worsen with the square of range; corners are their weak spot.
         spread = (0.01 * measured + 0.004 * measured**2) ** 2
         of_depth = 1 / np.sqrt(spread + misses[2] ** 2 / ROBUST_SCALE**2) if measured > 0 else 0.0
-        for axis in range(3):
-            along = rotations[owner, axis, 2]
-            terms[n, 0, _POINT + axis] = of_ray * (rotations[owner, axis, 0] - x * along) / z
-            terms[n, 1, _POINT + axis] = of_ray * (rotations[owner, axis, 1] - y * along) / z
-            terms[n, 2, _POINT + axis] = of_depth * along
-            terms[n, axis, _ERROR] = misses[axis] * (of_ray if axis < 2 else of_depth)
+        for row in range(3):
+            weight, slope = (
+                (of_ray, x) if row == 0 else (of_ray, y) if row == 1 else (of_depth, 0.0)
+            )
+            scale, error = weight / z if row < 2 else weight, weight * misses[row]
+            a = scale * (rotations[owner, 0, row] - slope * rotations[owner, 0, 2])
+            b = scale * (rotations[owner, 1, row] - slope * rotations[owner, 1, 2])
+            c = scale * (rotations[owner, 2, row] - slope * rotations[owner, 2, 2])
+            xx, xy, xz, gx = xx + a * a, xy + a * b, xz + a * c, gx + a * error
+            yy, yz, zz, gy, gz = yy + b * b, yz + b * c, zz + c * c, gy + b * error, gz + c * error
+            if len(terms):
+                terms[n, row, _POINT], terms[n, row, _POINT + 1] = a, b
+                terms[n, row, _POINT + 2], terms[n, row, _ERROR] = c, error
+        if not len(terms):
+            continue
         # As `Scene.through` applies them.
         radial = (x * x + y * y) / (1 + x * x + y * y)
         terms[n, 0, _LENS], terms[n, 1, _LENS] = of_ray * x, of_ray * y
@@ -105,10 +119,9 @@ def _linearise(
                 terms[n, row, _POSE + 3 + axis] = terms[n, row, _POINT + a] * (
                     points[landmark, b] - positions[owner, b]
                 ) - terms[n, row, _POINT + b] * (points[landmark, a] - positions[owner, a])
-                for column in range(4):
-                    system[axis, column] += (
-                        terms[n, row, _POINT + axis] * terms[n, row, _POINT + column]
-                    )
+    system[0, 0], system[0, 1], system[0, 2], system[0, 3] = xx, xy, xz, gx
+    system[1, 0], system[1, 1], system[1, 2], system[1, 3] = xy, yy, yz, gy
+    system[2, 0], system[2, 1], system[2, 2], system[2, 3] = xz, yz, zz, gz
 
 
 @compiled
@@ -138,7 +151,7 @@ def _longest(bounds: np.ndarray) -> int:
 @compiled
 def refine(bundle: Bundle, points: np.ndarray, iterations: int, covariances: np.ndarray) -> None:
     """Gauss-Newton on the points in place, with the poses held still. Fills any `covariances`."""
-    terms, system = np.empty((_longest(bundle.bounds), 3, 16)), np.empty((3, 4))
+    terms, system = np.empty((0, 3, 16)), np.empty((3, 4))
     for landmark in range(len(points)):
         for _ in range(iterations):
             _linearise(bundle, points, landmark, terms, system)
@@ -160,8 +173,10 @@ def eliminate_points(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The normal equations of the keyframes and lenses alone (the Schur complement).
 
-    `lenses` is each keyframe's lens's row. Returns the 6x6 blocks of the upper triangle, laid out as
-    `starts` and `columns` say, and the gradient.
+    `lenses` is each keyframe's lens's row, or empty if they are held. Returns the 6x6 blocks of the
+    upper triangle, laid out as `starts` and `columns` say, and the gradient.
+
+    A row that is in use must begin with its diagonal block.
     """
     owners, keypoints, bounds = bundle.owners, bundle.keypoints, bundle.bounds
     blocks, gradient = np.zeros((len(columns), 6, 6)), np.zeros((len(starts) - 1, 6))
@@ -169,8 +184,7 @@ def eliminate_points(
     terms, system = np.empty((longest, 3, 16)), np.empty((3, 4))
     # The rows that this landmark touches, and how each is coupled to its point.
     rows, couplings = np.empty(2 * longest, np.int64), np.empty((2 * longest, 18))
-    own, solved = np.zeros((len(lenses), 12, 12)), np.empty(18)
-    flat, product = blocks.reshape(-1, 36), np.empty((12, 16))
+    flat, solved = blocks.reshape(-1, 36), np.empty(18)
     for landmark in range(len(points)):
         _linearise(bundle, points, landmark, terms, system)
         # Undamped, since damping would hold the points, and so the map's scale, where they are.
@@ -180,22 +194,16 @@ def eliminate_points(
         couplings[: 2 * count] = 0
         for n in range(count):
             owner = rows[n] = owners[keypoints[bounds[landmark] + n]]
-            lens = count
-            while lens < touched and rows[lens] != lenses[owner]:
-                lens += 1
-            rows[lens], touched = lenses[owner], max(touched, lens + 1)
-            for i in range(12):
-                a, b, c = terms[n, 0, i], terms[n, 1, i], terms[n, 2, i]
-                for j in range(16):
-                    product[i, j] = a * terms[n, 0, j] + b * terms[n, 1, j] + c * terms[n, 2, j]
-                for j in range(12):
-                    own[owner, i, j] += product[i, j]
-            for i in range(6):
-                gradient[owner, i] += product[_POSE + i, _ERROR]
-                gradient[rows[lens], i] += product[_LENS + i, _ERROR]
-                for axis in range(3):
-                    couplings[n, 6 * axis + i] = product[_POSE + i, _POINT + axis]
-                    couplings[lens, 6 * axis + i] += product[_LENS + i, _POINT + axis]
+            _add_products(terms, n, _POSE, _POSE, flat, starts[owner])
+            _couple(terms, n, _POSE, couplings, n, gradient, owner)
+            if len(lenses):
+                row, lens = lenses[owner], count
+                while lens < touched and rows[lens] != row:
+                    lens += 1
+                _add_products(terms, n, _POSE, _LENS, flat, _find(starts, columns, owner, row))
+                _add_products(terms, n, _LENS, _LENS, flat, starts[row])
+                _couple(terms, n, _LENS, couplings, lens, gradient, row)
+                rows[lens], touched = row, max(touched, lens + 1)
         for first in range(touched):
             row = rows[first]
             for axis in range(3):
@@ -220,12 +228,42 @@ def eliminate_points(
                         a, b, c = solved[i], solved[6 + i], solved[12 + i]
                         for j in range(6):
                             flat[at, 6 * i + j] -= a * x[j] + b * y[j] + c * z[j]
-    for owner in range(len(lenses)):
-        for i in range(12 if own[owner, 0, 0] + own[owner, 1, 1] > 0 else 0):
-            for j in range(i // 6 * 6, 12):
-                row, column = owner if i < 6 else lenses[owner], owner if j < 6 else lenses[owner]
-                blocks[_find(starts, columns, row, column), i % 6, j % 6] += own[owner, i, j]
     return blocks, gradient
+
+
+@compiled
+def _add_products(
+    terms: np.ndarray, n: int, left: int, right: int, flat: np.ndarray, at: int
+) -> None:
+    """To a block: six columns of an observation's terms, transposed, times six others."""
+    x, y, z = _six(terms[n], 0, right), _six(terms[n], 1, right), _six(terms[n], 2, right)
+    for i in range(6):
+        a, b, c = terms[n, 0, left + i], terms[n, 1, left + i], terms[n, 2, left + i]
+        for j in range(6):
+            flat[at, 6 * i + j] += a * x[j] + b * y[j] + c * z[j]
+
+
+@compiled
+def _couple(
+    terms: np.ndarray,
+    n: int,
+    left: int,
+    couplings: np.ndarray,
+    at: int,
+    gradient: np.ndarray,
+    row: int,
+) -> None:
+    """Add how six columns of an observation's terms go with its point's, and with its errors."""
+    for i in range(6):
+        a, b, c = terms[n, 0, left + i], terms[n, 1, left + i], terms[n, 2, left + i]
+        for axis in range(3):
+            j = _POINT + axis
+            couplings[at, 6 * axis + i] += (
+                a * terms[n, 0, j] + b * terms[n, 1, j] + c * terms[n, 2, j]
+            )
+        gradient[row, i] += (
+            a * terms[n, 0, _ERROR] + b * terms[n, 1, _ERROR] + c * terms[n, 2, _ERROR]
+        )
 
 
 @compiled
@@ -243,8 +281,9 @@ def _six(rows: np.ndarray, row: int, at: int) -> tuple[float, ...]:
 
 @compiled
 def _find(starts: np.ndarray, columns: np.ndarray, row: int, column: int) -> int:
-    low, high = starts[row], starts[row + 1] - 1
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if columns[middle] < column else (low, middle)
-    return int(low)
+    at, length = np.int64(starts[row]), np.int64(starts[row + 1] - starts[row])
+    while length > 1:  # as many times for every column of a row, and so predictably
+        half = length >> 1
+        at += half * (columns[np.uint64(at + half)] <= column)
+        length -= half
+    return int(at)

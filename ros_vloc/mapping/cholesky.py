@@ -13,6 +13,8 @@ from ros_vloc.compiled import compiled
 
 #: Rows with this many times the usual number of blocks, as a lens's has, are eliminated last.
 DENSE = 10
+#: At most so many rows of blocks are eliminated together, and from so many others at a time.
+PANEL, STRIP = 8, 16
 
 
 class Cholesky:
@@ -127,8 +129,30 @@ def _add(
 
 @compiled
 def _factorise(starts: np.ndarray, columns: np.ndarray, blocks: np.ndarray) -> None:
-    """In place, to the upper U whose transpose times itself is the matrix."""
-    for row in range(len(starts) - 1):
+    """In place, to the upper U whose transpose times itself is the matrix.
+
+    Where a place is passed many times the factor is dense, so rows that have the same columns
+    (a supernode) are taken from the later rows together, by BLAS.
+    """
+    top, size = 0, len(starts) - 1
+    while top < size:
+        bottom, length = top + 1, starts[top + 1] - starts[top]
+        while (
+            bottom < top + min(PANEL, length)
+            and columns[starts[top] + bottom - top] == bottom
+            and starts[bottom + 1] - starts[bottom] == length - (bottom - top)
+        ):
+            bottom += 1
+        _factorise_panel(starts, columns, blocks, top, bottom)
+        _take_from_later_rows(starts, columns, blocks, top, bottom)
+        top = bottom
+
+
+@compiled
+def _factorise_panel(
+    starts: np.ndarray, columns: np.ndarray, blocks: np.ndarray, top: int, bottom: int
+) -> None:
+    for row in range(top, bottom):
         diagonal, end = starts[row], starts[row + 1]
         for i in range(6):
             # Rounding may leave a direction that nothing holds a little below zero.
@@ -140,17 +164,42 @@ def _factorise(starts: np.ndarray, columns: np.ndarray, blocks: np.ndarray) -> N
                     factor = blocks[diagonal, i, k]
                     for j in range(6):
                         blocks[at, k, j] -= factor * blocks[at, i, j]
-        for first in range(diagonal + 1, end):
-            at = starts[columns[first]]
+        for first in range(diagonal + 1, diagonal + bottom - row):
             for second in range(first, end):
-                while columns[at] != columns[second]:
-                    at += 1
+                at = starts[columns[first]] + second - first
                 for i in range(6):
                     for j in range(6):
                         product = 0.0
                         for k in range(6):
                             product += blocks[first, k, i] * blocks[second, k, j]
                         blocks[at, i, j] -= product
+
+
+@compiled
+def _take_from_later_rows(
+    starts: np.ndarray, columns: np.ndarray, blocks: np.ndarray, top: int, bottom: int
+) -> None:
+    later = columns[starts[bottom - 1] + 1 : starts[bottom]]
+    panel = np.empty((6 * len(later), 6 * (bottom - top)))  # transposed
+    for row in range(top, bottom):
+        for n in range(len(later)):
+            at = starts[row + 1] - len(later) + n
+            for i in range(6):
+                for j in range(6):
+                    panel[6 * n + j, 6 * (row - top) + i] = blocks[at, i, j]
+    for low in range(0, len(later), STRIP):
+        high = min(low + STRIP, len(later))
+        products = panel[6 * low : 6 * high] @ panel[6 * low :].T
+        for first in range(high - low):
+            at = starts[later[low + first]]
+            for second in range(first, len(later) - low):
+                while columns[at] != later[low + second]:
+                    at += 1
+                for i in range(6):
+                    for j in range(6):
+                        blocks[at, i, j] -= products[
+                            np.uint64(6 * first + i), np.uint64(6 * second + j)
+                        ]
 
 
 @compiled

@@ -11,14 +11,14 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from ros_vloc.errors import VlocError
-from ros_vloc.features.nearest import mutual_nearest
 from ros_vloc.mapping.extension import FetchedKeyframes
-from ros_vloc.mapping.matching import MIN_PAIR_MATCHES
+from ros_vloc.mapping.matching import MIN_PAIR_MATCHES, clear_partners
 from ros_vloc.mapping.placements import OWN_PIXELS, misses
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.mapping.scene import Keyframes
 from ros_vloc.progress import Progress
 from ros_vloc.retrieval.index import index_images, plain_index
+from ros_vloc.retrieval.vlad import Vocabulary
 from ros_vloc.store.reader import Map
 from ros_vloc.store.records import LOOKALIKES, TRAINED, Addition, Keyframe, Structure
 from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariances
@@ -100,8 +100,8 @@ def _keyframes_near(base: Map, keyframes: Iterable[Keyframe]) -> list[int]:
 
 
 def _may_match(base: Map, index: int, keyframe: Keyframe) -> bool:
-    similarities = keyframe.features.descriptors @ base[index].features.descriptors.T
-    return len(mutual_nearest(similarities, base.kind.least_similarity, 0.9)) >= MIN_PAIR_MATCHES
+    one, other = keyframe.features.descriptors, base[index].features.descriptors
+    return len(clear_partners(one, other, base.kind.least_similarity)) >= MIN_PAIR_MATCHES
 
 
 def _index_grown(
@@ -113,7 +113,7 @@ def _index_grown(
     """
     if int(math.log(count, REGROWTH)) > int(math.log(len(base), REGROWTH)):
         return index_images(lambda index: keyframe(index).features, count)
-    vocabulary = plain_index(base).vocabulary
+    vocabulary = Vocabulary.from_arrays(base.arrays, base.kind.descriptor_length)
     added = [
         vocabulary.signature(keyframe(index).features.descriptors)
         for index in range(len(base), count)

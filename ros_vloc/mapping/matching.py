@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ros_vloc.features.nearest import mutual_nearest
+from ros_vloc.features.nearest import partners_among
+from ros_vloc.features.products import ONE, in_panels, products
 from ros_vloc.geometry.camera import homogeneous
-from ros_vloc.geometry.pose import Pose
+from ros_vloc.geometry.pnp import as_floats
 from ros_vloc.geometry.two_view import (
     depths,
     epipolar_errors,
@@ -16,12 +18,13 @@ from ros_vloc.geometry.two_view import (
     parallax,
     ransac_essential,
 )
-from ros_vloc.mapping.guided import best_along_lines
+from ros_vloc.mapping.groups import median
+from ros_vloc.mapping.guided import best_along_lines, half_lines
 from ros_vloc.mapping.scene import Poses, Scene
 
 MIN_PAIR_MATCHES = 15
 RANSAC_PIXELS = 2.0
-AMPLE_MATCHES = 150
+AMPLE_MATCHES, FREE_RATIO = 150, 0.9
 #: Below this many radians, noise may put a point behind the cameras.
 FLAT_PARALLAX = 0.01
 
@@ -53,16 +56,34 @@ def match_freely(
 
     It stops at so many of the `strongest` keypoints if those give ample matches.
     """
-    one, other = _descriptors(scene, first), _descriptors(scene, second)
-    matches = mutual_nearest(one[:strongest] @ other[:strongest].T, least, ratio=0.9)
+    one, other = scene.descriptors(first), scene.descriptors(second)
+    matches = clear_partners(one[:strongest], other[:strongest], least)
     if strongest and len(matches) < AMPLE_MATCHES and max(len(one), len(other)) > strongest:
-        matches = mutual_nearest(one @ other.T, least, ratio=0.9)
-    matches = (matches + scene.starts[[first, second]]).astype(np.int32)
+        matches = clear_partners(one, other, least)
+    return verified(scene, first, second, matches, RANSAC_PIXELS)
+
+
+def clear_partners(one: np.ndarray, other: np.ndarray, least: float) -> np.ndarray:
+    """(M, 2) rows of two sets of descriptors that prefer each other, and clearly so."""
+    (partners,) = partners_among([one], other, least)
+    return np.asarray(partners.pairs[partners.are_clear(FREE_RATIO)])
+
+
+def verified(
+    scene: Scene,
+    first: int,
+    second: int,
+    matches: np.ndarray,
+    pixels: float,
+    ransac: Callable[[np.ndarray, np.ndarray, float], np.ndarray | None] = ransac_essential,
+) -> Pair | None:
+    """Of matches by each keyframe's own rows, those that fit one motion, if enough do."""
     if len(matches) < MIN_PAIR_MATCHES:
         return None
+    matches = (matches + scene.starts[[first, second]]).astype(np.int32)
     rays = Pair(first, second, matches).rays(scene)
-    threshold = RANSAC_PIXELS * float(np.median(scene.pixel_sizes[matches]))
-    essential = ransac_essential(*rays, threshold)
+    threshold = pixels * median(scene.pixel_sizes[matches])
+    essential = ransac(*rays, threshold)
     if essential is None:
         return None
     kept = matches[epipolar_errors(essential, *rays) < threshold]
@@ -76,12 +97,13 @@ def match_guided(
     """With good poses only the keypoints near a line compete, so far more of them find a partner."""
     relative = poses.between(first, second)
     rays, other_rays = (scene.rays[scene.span(index)].astype(float) for index in (first, second))
-    lines = homogeneous(rays) @ essential_matrix(relative)
-    lines /= np.maximum(np.hypot(lines[:, 0], lines[:, 1]), 1e-30)[:, None]
+    essential, turn, origin = as_floats(
+        essential_matrix(relative), relative.rotation, relative.inverse().translation
+    )
     scaled = homogeneous(other_rays) / scene.pixel_sizes[scene.span(second), None]
-    one, other = _descriptors(scene, first), _descriptors(scene, second)
+    one, other = scene.descriptors(first), scene.descriptors(second)
     partners, scores = best_along_lines(
-        np.stack([lines, _nearer_than_infinity(relative, rays)], axis=1).astype(np.float32),
+        half_lines(essential, turn, origin, rays, FLAT_PARALLAX),
         np.ascontiguousarray(scaled.T / pixels, np.float32),
         one,
         other,
@@ -89,28 +111,14 @@ def match_guided(
     best, runner_up = scores.T
     found = (partners >= 0) & (best >= least - GUIDED_LENIENCE)
     found &= 1 - best < GUIDED_RATIO**2 * (1 - runner_up)
+    rows = np.flatnonzero(found)
+    pair = rays[rows], other_rays[partners[rows]]
+    in_front = np.minimum(*depths(relative, *pair).T) > 0
+    rows = rows[in_front | (parallax(relative.rotation, *pair) < FLAT_PARALLAX)]
     # A keypoint whose double lies off the line is probably not the one that lies on it.
-    doubtful = np.flatnonzero(found & (best < BEYOND_DOUBT))
-    contenders = (one[doubtful] @ other.T).max(axis=1, initial=-1)
-    found[doubtful] = best[doubtful] >= contenders - CONTENDER_MARGIN
-    matches = np.c_[np.flatnonzero(found), partners[found]]
-    pair = rays[matches[:, 0]], other_rays[matches[:, 1]]
-    plausible = (depths(relative, *pair).min(axis=1) > 0) | (
-        parallax(relative.rotation, *pair) < FLAT_PARALLAX
-    )
-    matches = (matches[plausible] + scene.starts[[first, second]]).astype(np.int32)
+    doubtful = rows[best[rows] < BEYOND_DOUBT]
+    contenders = products(one[doubtful], in_panels(other)).max(axis=1, initial=0)
+    found[doubtful] = best[doubtful] >= contenders[: len(doubtful)] / ONE - CONTENDER_MARGIN
+    rows = rows[found[rows]]
+    matches = (np.stack([rows, partners[rows]], 1) + scene.starts[[first, second]]).astype(np.int32)
     return Pair(first, second, matches) if len(matches) >= MIN_PAIR_MATCHES // 2 else None
-
-
-def _nearer_than_infinity(first_from_second: Pose, rays: np.ndarray) -> np.ndarray:
-    """For each of the first camera's rays, the half of the second's picture that it may lie in."""
-    far = homogeneous(rays) @ first_from_second.rotation
-    origin = first_from_second.inverse().translation
-    nearer = origin[:2] * far[:, 2:] - far[:, :2] * origin[2]
-    nearer /= np.maximum(np.linalg.norm(nearer, axis=1, keepdims=True), 1e-30)
-    offsets = FLAT_PARALLAX - np.sum(nearer * far[:, :2], axis=1) / np.maximum(far[:, 2], 1e-9)
-    return np.where(far[:, 2:] > 0, np.c_[nearer, offsets], (0, 0, 1))
-
-
-def _descriptors(scene: Scene, index: int) -> np.ndarray:
-    return np.ascontiguousarray(scene.keyframes[index].features.descriptors, np.float32)

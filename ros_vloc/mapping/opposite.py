@@ -149,8 +149,7 @@ class _Passes:
         self._kind = kind
         self._scene, self._poses, self._tracks, self._distance = scene, poses, tracks, distance
         self._covariances = tracks.covariances(scene, poses, 1.0)
-        depths = tracks.sum(tracks.reprojected(scene, poses)[1]) / tracks.lengths
-        sharp = np.trace(self._covariances, axis1=1, axis2=2) < (SHARP * depths) ** 2
+        sharp = tracks.are_sharp(scene, poses, self._covariances, SHARP)
         self._landmark_of = tracks.landmark_of(scene)
         self._landmark_of[tracks.keypoints[~sharp[tracks.landmarks]]] = -1
         #: The middle of what each keyframe sees.
@@ -186,21 +185,20 @@ class _Passes:
         scene, middle = self._scene, stretch[len(stretch) // 2]
         back = guide.motion.inverse() if guide else Pose()
         centre, axes = back.apply(self._centres[middle]), self._poses.rotations[:, :, 2]
-        furthest = self._reach(np.array([scene.travelled_between(middle, len(scene) - 1)]))[0]
+        furthest = self._reach(self._way(middle, scene.runs[scene.lenses[middle]][-1:], None))[0]
         near = np.sort(self._tree.query_ball_point(centre, furthest)).astype(int)
         near = near[(near > stretch[-1]) & (scene.recordings[near] == scene.recordings[middle])]
         near = near[axes[near] @ back.rotation @ axes[middle] < OPPOSED]
-        ways = np.array([self._way(middle, other, guide) for other in near])
+        ways = self._way(middle, near, guide)
         near = near[np.linalg.norm(self._centres[near] - centre, axis=1) < self._reach(ways)]
         cells = np.floor((self._centres[near] - centre) / (CELL * self._distance))
         return np.asarray(near[np.unique(cells, axis=0, return_index=True)[1]])
 
-    def _way(self, earlier: int, later: int, guide: _Tie | None) -> float:
-        """The length over which the two may have drifted apart."""
-        between = self._scene.travelled_between
-        if not guide:
-            return between(earlier, later)
-        return between(earlier, guide.link.pair.first) + between(guide.link.pair.second, later)
+    def _way(self, earlier: int, later: int | np.ndarray, guide: _Tie | None) -> np.ndarray:
+        """The length over which keyframes of one recording may have drifted apart."""
+        ways = self._scene.travelled
+        first, second = (guide.link.pair.first, guide.link.pair.second) if guide else (earlier,) * 2
+        return np.asarray(abs(ways[earlier] - ways[first]) + abs(ways[later] - ways[second]))
 
     def _reach(self, ways: np.ndarray) -> np.ndarray:
         return STRETCH * self._distance + possible_drift(ways[:, None], self._distance)[:, 0]

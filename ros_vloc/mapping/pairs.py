@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import chain
+
 import numpy as np
 from scipy.spatial import cKDTree
 
@@ -9,6 +11,7 @@ from ros_vloc.geometry.camera import dehomogenise
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
+from ros_vloc.parallel import in_parallel
 from ros_vloc.retrieval.index import SignatureIndex
 
 NEARBY = 64
@@ -18,6 +21,7 @@ MIN_OVERLAP = 0.15
 MAX_VIEW_CHANGE = np.radians(50)
 #: The angle between two views of a point that best trades depth accuracy for ease of matching.
 BEST_PARALLAX = np.radians(8)
+_SEARCHED_AT_ONCE = 64
 
 Couple = tuple[int, int]
 
@@ -33,11 +37,11 @@ def consecutive(scene: Scene, reach: int = 2) -> set[Couple]:
 
 def alike(index: SignatureIndex, signatures: np.ndarray, known: set[Couple]) -> set[Couple]:
     """Each keyframe with those that look most like it, wherever their poses say they are."""
+    blocks = np.split(signatures, range(_SEARCHED_AT_ONCE, len(signatures), _SEARCHED_AT_ONCE))
+    found = in_parallel(lambda block: index.search_each(block.astype(np.float32), 12), blocks)
     couples = set()
-    for own, signature in enumerate(signatures):
-        others = [
-            _couple(own, other) for other in index.search(signature, 12)[0] if abs(other - own) > 4
-        ]
+    for own, (likest, _) in enumerate(chain.from_iterable(found)):
+        others = [_couple(own, other) for other in likest if abs(other - own) > 4]
         couples |= {*[other for other in others if other not in known][:ALIKE_PAIRS]}
     return couples
 

@@ -10,6 +10,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
 from ros_vloc.geometry.two_view import depths, epipolar_errors, essential_matrix, parallax
+from ros_vloc.mapping.groups import median
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
@@ -54,7 +55,7 @@ _MISTAKES: dict[str, Callable[[Pose], Pose]] = {
 def misses(first_from_second: Pose, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """In radians: how far each pair of rays is from any point before both cameras."""
     apart = parallax(first_from_second.rotation, first, second)
-    before = depths(first_from_second, first, second).min(axis=1) > 0
+    before = np.minimum(*depths(first_from_second, first, second).T) > 0
     return np.where(
         before, epipolar_errors(essential_matrix(first_from_second), first, second), apart
     )
@@ -63,7 +64,7 @@ def misses(first_from_second: Pose, first: np.ndarray, second: np.ndarray) -> np
 def disagreement(scene: Scene, pair: Pair, first_from_second: Pose) -> float:
     """In degrees: how far the pair's typical match misses."""
     rays = (side[:: max(1, len(side) // 50)] for side in pair.rays(scene))
-    return float(np.degrees(np.median(misses(first_from_second, *rays))))
+    return float(np.degrees(median(misses(first_from_second, *rays))))
 
 
 def at_odds(scene: Scene, pairs: Sequence[Pair], degrees: float = MAX_DEGREES / 2) -> list[Pair]:

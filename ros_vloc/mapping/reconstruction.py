@@ -31,10 +31,11 @@ from ros_vloc.mapping.priors import KINDS, FirstGuess, Odometry, Places, Prior, 
 from ros_vloc.mapping.repeats import keypoint_depths, true_to_depths, without_repeats
 from ros_vloc.mapping.scene import Keyframes, Scene
 from ros_vloc.mapping.self_check import halves_disagree
+from ros_vloc.mapping.shortening import shortened
 from ros_vloc.mapping.tracks import Tracks
 from ros_vloc.mapping.triangulation import from_depth, prune, triangulate
 from ros_vloc.mapping.uncertainty import Drift, covariances, fitted_to, floats, of_solved
-from ros_vloc.parallel import in_parallel
+from ros_vloc.parallel import in_parallel, meanwhile
 from ros_vloc.progress import Progress, silent
 from ros_vloc.retrieval.index import SignatureIndex, index_images
 from ros_vloc.store.records import LOOKALIKES, Quality, Structure
@@ -71,7 +72,9 @@ def reconstruct(
     if not len(keyframes):
         raise VlocError("there are no keyframes to make a map of")
     with threadpool_limits(1, user_api="blas"):  # the cores go to whole pairs instead
-        return _reconstruct(_Work(Scene(keyframes), kind, progress, solved))
+        scene = Scene(keyframes)
+        scene.descriptors = shortened(scene.descriptors, len(scene))
+        return _reconstruct(_Work(scene, kind, progress, solved))
 
 
 @dataclass(frozen=True)
@@ -117,17 +120,13 @@ class _Work:
 
 def _reconstruct(work: _Work) -> Structure:
     scene, consecutive = work.scene, choose.consecutive(work.scene)
-    if work.solved:
-        pairs = [pair for pair in work.solved.pairs if choose.couple(pair) in consecutive]
-    else:
-        pairs = work.match_freely(consecutive, "checking the poses")
-        pairs = without_repeats(scene, pairs, work.kind.least_similarity)
-        check_poses(scene, pairs)
-        check_depths(scene, pairs)
-    tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)
+    indexing = partial(index_images, lambda index: scene.keyframes[index].features, len(scene))
+    with meanwhile(indexing) as indexed:
+        pairs = _checked_steps(work, consecutive)
+        tracks = triangulate(scene, scene.given, pairs, ROUGH_PIXELS)
     distance = _distance_to_scene(scene, tracks)
 
-    signatures, arrays = index_images(lambda index: scene.keyframes[index].features, len(scene))
+    signatures, arrays = indexed.result()
     index = SignatureIndex.of(arrays, signatures, work.kind.descriptor_length)
     revisits = choose.alike(index, signatures, consecutive) | choose.nearest(scene.given)
     suspects = work.match_freely(revisits - consecutive, "finding loops") + at_odds(scene, pairs)
@@ -158,6 +157,17 @@ def _reconstruct(work: _Work) -> Structure:
         arrays,
         untied_stretches(scene, landmark_ids, settled.tied, spread, distance) if drifts else (),
     )
+
+
+def _checked_steps(work: _Work, consecutive: set[choose.Couple]) -> list[Pair]:
+    """The pairs of these couples. Raises if they contradict the given poses or depths."""
+    if work.solved:
+        return [pair for pair in work.solved.pairs if choose.couple(pair) in consecutive]
+    pairs = work.match_freely(consecutive, "checking the poses")
+    pairs = without_repeats(work.scene, pairs, work.kind.least_similarity)
+    check_poses(work.scene, pairs)
+    check_depths(work.scene, pairs)
+    return pairs
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ros_vloc.geometry.two_view import depths
+from ros_vloc.mapping.groups import median
 from ros_vloc.mapping.matching import Pair, match_guided
 from ros_vloc.mapping.pose_check import NOISE_DEGREES, at_odds, is_backwards
 from ros_vloc.mapping.scene import Poses, Scene
@@ -86,5 +87,5 @@ def true_to_depths(scene: Scene, poses: Poses, known: np.ndarray, pair: Pair) ->
     usable = (expected > 0) & (expected < 50 * np.linalg.norm(relative.translation))
     if np.count_nonzero(usable) < MIN_WITNESSES:
         return True
-    ratio = np.median(np.abs(depths(relative, *rays)[usable]) / expected[usable])
-    return bool(1 / MAX_DEPTH_RATIO < ratio < MAX_DEPTH_RATIO)
+    ratio = median(np.abs(depths(relative, *rays)[usable]) / expected[usable])
+    return 1 / MAX_DEPTH_RATIO < ratio < MAX_DEPTH_RATIO

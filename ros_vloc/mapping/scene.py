@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from typing import Protocol
@@ -69,21 +69,29 @@ class Scene:
 
     def __init__(self, keyframes: Keyframes) -> None:
         self.keyframes = keyframes
+        #: What each keyframe's keypoints are matched by.
+        self.descriptors: Callable[[int], np.ndarray] = lambda index: np.ascontiguousarray(
+            keyframes[index].features.descriptors, np.float32
+        )
         self.cameras: list[Camera] = []
-        rays, sizes, depths, poses, labels, stamps, anchored = [], [], [], [], [], [], []
+        rays, sizes, depths = bytearray(), bytearray(), bytearray()  # which grow in place
+        counts, poses, labels, stamps, anchored = [], [], [], [], []
         for keyframe in keyframes:
             # A ray at the very edge of the lens model may be lost to rounding; no match will fit it.
-            rays.append(np.nan_to_num(keyframe.rays, nan=1e3).astype(np.float32))
-            sizes.append(keyframe.camera.pixel_sizes(rays[-1].astype(float)).astype(np.float32))
-            depths.append(keyframe.depths.astype(np.float32))
+            own = np.nan_to_num(keyframe.rays, nan=1e3).astype(np.float32)
+            rays += own.tobytes()
+            sizes += keyframe.camera.pixel_sizes(own.astype(float)).astype(np.float32).tobytes()
+            depths += keyframe.depths.astype(np.float32).tobytes()
+            counts.append(len(own))
             poses.append(keyframe.given_pose)
             labels.append((keyframe.recording, keyframe.camera_name))
             stamps.append(keyframe.stamp)
             anchored.append(keyframe.anchored)
             self.cameras.append(keyframe.camera)
-        self.rays, self.pixel_sizes, self.depths = map(np.concatenate, (rays, sizes, depths))
-        self.starts = np.cumsum([0, *map(len, rays)])
-        self.owners = np.repeat(np.arange(len(rays), dtype=np.int32), np.diff(self.starts))
+        self.rays = np.frombuffer(rays, np.float32).reshape(-1, 2)
+        self.pixel_sizes, self.depths = (np.frombuffer(x, np.float32) for x in (sizes, depths))
+        self.starts = np.cumsum([0, *counts])
+        self.owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         self.given = Poses.of(poses)
         self.stamps, self.anchored = np.array(stamps), np.array(anchored)
         runs: dict[tuple[str, str], list[int]] = {}
@@ -96,10 +104,11 @@ class Scene:
         self.recordings = np.unique([name for name, _ in labels], return_inverse=True)[1]
         #: (N, 2): each keyframe and the next of its recording, by whichever camera.
         self.steps = np.flatnonzero(np.diff(self.recordings) == 0)[:, None] + np.arange(2)
-        self._travelled = np.zeros(len(self))
+        #: For each keyframe, the length of its run's way so far.
+        self.travelled = np.zeros(len(self))
         for number, run in enumerate(self.runs):
             self.lenses[run] = number
-            self._travelled[run[1:]] = np.linalg.norm(
+            self.travelled[run[1:]] = np.linalg.norm(
                 np.diff(self.given.positions[run], axis=0), axis=1
             ).cumsum()
 
@@ -139,7 +148,7 @@ class Scene:
         """The length of the way, over which odometry may have drifted."""
         if self.recordings[first] != self.recordings[second]:
             return 0.0
-        return float(abs(self._travelled[first] - self._travelled[second]))
+        return float(abs(self.travelled[first] - self.travelled[second]))
 
 
 def block_rows(blocks: np.ndarray, columns: np.ndarray, width: int) -> sparse.bsr_matrix:

@@ -22,7 +22,8 @@ class Tracks:
     @cached_property
     def bounds(self) -> np.ndarray:
         """Where each landmark's observations begin, and where the last one's end."""
-        return np.searchsorted(self.landmarks, np.arange(len(self.points) + 1))
+        starts = np.flatnonzero(self.landmarks[1:] != self.landmarks[:-1]) + 1
+        return np.concatenate([[0], starts, [len(self.landmarks)]])[: len(self.points) + 1]
 
     @property
     def lengths(self) -> np.ndarray:
@@ -43,6 +44,15 @@ class Tracks:
             self.keypoints[observations],
             np.cumsum(first, dtype=np.int32) - 1,
         )
+
+    def halves(self) -> list[Tracks]:
+        """For two cores. Never more, so that sums, and so maps, are the same on every machine."""
+        middle = int(np.searchsorted(self.bounds, len(self.keypoints) // 2))
+        cut = self.bounds[middle]
+        return [
+            Tracks(self.points[:middle], self.keypoints[:cut], self.landmarks[:cut]),
+            Tracks(self.points[middle:], self.keypoints[cut:], self.landmarks[cut:] - middle),
+        ]
 
     @staticmethod
     def joined(parts: Iterable[Tracks]) -> Tracks:
@@ -92,6 +102,13 @@ class Tracks:
         bundle = self.bundle(scene, poses, pixel_sigma)
         refine(bundle, np.ascontiguousarray(self.points), 0, covariances)
         return covariances
+
+    def are_sharp(
+        self, scene: Scene, poses: Poses, covariances: np.ndarray, share: float
+    ) -> np.ndarray:
+        """Whether each landmark's sigma is under this share of its depth."""
+        depths = self.sum(self.reprojected(scene, poses)[1]) / self.lengths
+        return np.asarray(np.trace(covariances, axis1=1, axis2=2) < (share * depths) ** 2)
 
     def carried(self, scene: Scene, before: Poses, after: Poses) -> Tracks:
         """Each point moved with the first keyframe that sees it, then fitted to them all."""

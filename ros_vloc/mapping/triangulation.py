@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ros_vloc.features.nearest import best_of_each
+from ros_vloc.features.nearest import distinct
 from ros_vloc.geometry.camera import homogeneous
-from ros_vloc.mapping.groups import BATCH, batches, first_of_each_set
+from ros_vloc.geometry.pnp import as_floats
+from ros_vloc.mapping.groups import BATCH, batches, best_in_each, first_of_each_set
+from ros_vloc.mapping.heap import trim_heap
+from ros_vloc.mapping.intersection import Sights, intersections, mark_disagreeing
 from ros_vloc.mapping.matching import Pair
 from ros_vloc.mapping.scene import Poses, Scene
 from ros_vloc.mapping.tracks import Tracks
@@ -22,16 +26,24 @@ MAX_RELATIVE_SIGMA = 0.5
 
 def triangulate(scene: Scene, poses: Poses, pairs: Iterable[Pair], pixels: float) -> Tracks:
     """Landmarks whose keypoints are all within `pixels` of where they should be."""
+    trim_heap(len(scene.rays))
     return Tracks.joined(_in_batches(scene, poses, pairs, pixels))  # once the matches are freed
 
 
 def _in_batches(scene: Scene, poses: Poses, pairs: Iterable[Pair], pixels: float) -> list[Tracks]:
     gathered = bytearray()  # which grows in place, so the pairs need not all be held as well
+    spans = [array("q") for _ in range(len(scene))]
+    start = 0
     for pair in pairs:
         gathered += pair.matches.astype(np.int32).tobytes()
+        for side, keyframe in enumerate((pair.first, pair.second)):
+            spans[keyframe].extend((start, start + len(pair.matches), side))
+        start += len(pair.matches)
     matches = np.frombuffer(gathered, np.int32).reshape(-1, 2)
     nowhere = len(scene.rays)  # a keypoint beyond the last, in no set
-    np.copyto(matches, nowhere, where=~_agree_on_depth(scene, poses, matches, pixels)[:, None])
+    np.copyto(
+        matches, nowhere, where=_at_other_depths(scene, poses, matches, spans, pixels)[:, None]
+    )
     sets = first_of_each_set(matches, nowhere + 1)
     sets[nowhere] = -1
     rows = batches(matches[:, 0], sets)
@@ -52,9 +64,9 @@ def from_depth(scene: Scene, poses: Poses, tracks: Tracks) -> Tracks:
 def prune(scene: Scene, poses: Poses, tracks: Tracks, pixels: float) -> Tracks:
     """Drop keypoints that miss their landmark, and landmarks that the rest do not pin down."""
     tracks = tracks.keep(tracks.reprojected(scene, poses)[0] < pixels)
-    variances = np.trace(tracks.covariances(scene, poses, 1.0), axis1=1, axis2=2)
-    depths = tracks.sum(tracks.reprojected(scene, poses)[1]) / tracks.lengths
-    sharp = variances < (MAX_RELATIVE_SIGMA * depths) ** 2
+    sharp = tracks.are_sharp(
+        scene, poses, tracks.covariances(scene, poses, 1.0), MAX_RELATIVE_SIGMA
+    )
     return tracks.keep((sharp & (tracks.lengths >= 2))[tracks.landmarks])
 
 
@@ -64,7 +76,8 @@ def _landmarks_of(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float
     while len(matches) and len(rounds) < ROUNDS:
         found = _consensus(scene, poses, matches, pixels).refined(scene, poses)
         rounds.append(prune(scene, poses, found, pixels))
-        matches = matches[~np.isin(matches, rounds[-1].keypoints).any(axis=1)]
+        taken = np.isin(matches, rounds[-1].keypoints)
+        matches = matches[~(taken[:, 0] | taken[:, 1])]
     return Tracks.joined(rounds)
 
 
@@ -73,69 +86,46 @@ def _directions(scene: Scene, poses: Poses, keypoints: np.ndarray) -> np.ndarray
     return np.asarray(np.einsum("nij,nj->ni", rotations, homogeneous(scene.rays[keypoints])))
 
 
-def _agree_on_depth(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -> np.ndarray:
-    """Which matches put both their keypoints where those keypoints' other matches do.
+def _sights(scene: Scene, poses: Poses) -> Sights:
+    rotations, positions = as_floats(poses.rotations, poses.positions)
+    return Sights(rotations, positions, scene.owners, scene.rays)
+
+
+def _at_other_depths(
+    scene: Scene,
+    poses: Poses,
+    matches: np.ndarray,
+    spans: Sequence[Sequence[int]],
+    pixels: float,
+) -> np.ndarray:
+    """Which matches put one of their keypoints elsewhere than its other matches do.
 
     A false match can lie on the epipolar line, and a few would chain all tracks into one.
+    Each keyframe's `spans` are, for each of its pairs, where the matches start and end, and its side.
     """
-    ends, agrees = matches.ravel(), np.ones(len(matches), bool)
-    for rows in batches(ends, np.arange(len(scene.rays), dtype=np.int32)):
-        near = _near_median_depth(scene, poses, ends[rows], ends[rows ^ 1], pixels)
-        agrees[rows[~near] // 2] = False
-    return agrees
-
-
-def _near_median_depth(
-    scene: Scene, poses: Poses, own: np.ndarray, partner: np.ndarray, pixels: float
-) -> np.ndarray:
-    bearings = _directions(scene, poses, partner)
-    bearings /= np.linalg.norm(bearings, axis=1, keepdims=True)
-    baselines = poses.positions[scene.owners[partner]] - poses.positions[scene.owners[own]]
-    # Seen from the partner, the own ray's point is off by `turn - inverse_depth * lever`.
-    turn, lever = np.cross(_directions(scene, poses, own), bearings), np.cross(baselines, bearings)
-    leverage = np.einsum("ij,ij->i", lever, lever) + 1e-18
-    inverse_depths = np.einsum("ij,ij->i", turn, lever) / leverage
-    tolerance = pixels * scene.pixel_sizes[partner] / np.sqrt(leverage)
-
-    # Each keypoint's median, in which a short baseline has little say.
-    own = own - own.min()
-    order = np.lexsort((inverse_depths, own))
-    say = np.minimum(np.abs(inverse_depths) / tolerance, 10) + 1e-3
-    running = np.cumsum(say[order])
-    ends = np.cumsum(totals := np.bincount(own, say))
-    middles = np.minimum(np.searchsorted(running, ends - totals / 2), len(order) - 1)
-    chosen = order[middles[own]]
-    gaps = np.abs(inverse_depths - inverse_depths[chosen])
-    return np.asarray(gaps < np.hypot(tolerance, tolerance[chosen]))
-
-
-def _intersections(
-    scene: Scene, poses: Poses, matches: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A point on each match's first ray, by its depth or its partner; and how much to trust it."""
-    a, b = (_directions(scene, poses, matches[:, side]) for side in (0, 1))
-    origins = poses.positions[scene.owners[matches[:, 0]]]
-    baselines = poses.positions[scene.owners[matches[:, 1]]] - origins
-    normals = np.cross(a, b)
-    parallax = np.sum(normals**2, axis=1)
-    along = np.sum(np.cross(baselines, b) * normals, axis=1) / (parallax + 1e-18)
-    measured = scene.depths[matches[:, 0]]
-    along = np.where((measured > 0) & (parallax < 0.01), measured, along)
-    return origins + a * along[:, None], np.minimum(parallax + (measured > 0), 0.01)
+    marks, sights, starts = np.zeros(len(matches), bool), _sights(scene, poses), scene.starts
+    for index, own in enumerate(spans):
+        keypoints, ranges = (starts[index], starts[index + 1]), np.array(own, int).reshape(-1, 3)
+        mark_disagreeing(
+            sights, scene.pixel_sizes, matches, ranges, keypoints, float(pixels), marks
+        )
+    return marks
 
 
 def _consensus(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -> Tracks:
     """For each connected set of keypoints, the point that most of them agree with."""
-    keypoints, edges = np.unique(matches, return_inverse=True)
-    edges = edges.reshape(-1, 2).astype(np.int32)
-    firsts, labels = np.unique(first_of_each_set(edges, len(keypoints)), return_inverse=True)
-    count, order = len(firsts), np.argsort(labels, kind="stable")
+    places, is_first = distinct(matches.ravel().astype(np.int64))
+    keypoints, ranks = np.unique(matches.ravel()[is_first], return_inverse=True)
+    edges = ranks[places].reshape(-1, 2).astype(np.int32)
+    labels, is_first = distinct(first_of_each_set(edges, len(keypoints)).astype(np.int64))
+    count, order = int(is_first.sum()), np.argsort(labels, kind="stable")
     tracks = Tracks(np.zeros((count, 3)), keypoints[order], labels[order])
 
-    candidates, trust = _intersections(scene, poses, matches)
+    candidates, trust = intersections(_sights(scene, poses), scene.depths, matches)
+    sets = labels[edges[:, 0]]
     rng, best = np.random.default_rng(0), np.full(count, -1.0)
     for _ in range(HYPOTHESES):
-        points = candidates[best_of_each(labels[edges[:, 0]], trust * rng.random(len(trust)))]
+        points = candidates[best_in_each(sets, trust * rng.random(len(trust)), count)]
         errors = tracks.with_points(points).reprojected(scene, poses)[0]
         support = tracks.sum(np.maximum(0, 1 - (errors / (2 * pixels)) ** 2))
         tracks = tracks.with_points(np.where((support > best)[:, None], points, tracks.points))
@@ -143,7 +133,6 @@ def _consensus(scene: Scene, poses: Poses, matches: np.ndarray, pixels: float) -
 
     errors = tracks.reprojected(scene, poses)[0]
     # A keyframe sees a landmark once at most.
-    single = best_of_each(
-        tracks.landmarks.astype(np.int64) * len(scene) + scene.owners[tracks.keypoints], -errors
-    )
+    sightings, is_first = distinct(tracks.landmarks * len(scene) + scene.owners[tracks.keypoints])
+    single = best_in_each(sightings, -errors.astype(float), int(is_first.sum()))
     return tracks.keep(single[errors[single] < 2 * pixels])

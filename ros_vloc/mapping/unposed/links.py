@@ -14,8 +14,8 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from ros_vloc.features.method import Method
 from ros_vloc.features.nearest import mutual_nearest
 from ros_vloc.geometry.pnp import usac
-from ros_vloc.geometry.two_view import epipolar_errors, ransac_essential
-from ros_vloc.mapping.matching import MIN_PAIR_MATCHES, Pair
+from ros_vloc.geometry.two_view import ransac_essential
+from ros_vloc.mapping.matching import Pair, verified
 from ros_vloc.mapping.pairs import Couple, consecutive
 from ros_vloc.mapping.scene import Scene
 from ros_vloc.parallel import in_parallel
@@ -204,16 +204,8 @@ def _count(pair: Pair | None) -> int:
 
 def _verified(scene: Scene, couple: Couple, matches: np.ndarray, calibrated: bool) -> Pair | None:
     """The matches that fit one motion; with a guessed lens, one motion through any lens."""
-    if len(matches) < MIN_PAIR_MATCHES:
-        return None
-    matches = (matches + scene.starts[list(couple)]).astype(np.int32)
-    first, second = Pair(*couple, matches).rays(scene)
-    threshold = RANSAC_PIXELS * float(np.median(scene.pixel_sizes[matches]))
-    matrix = (ransac_essential if calibrated else _ransac_fundamental)(first, second, threshold)
-    if matrix is None:
-        return None
-    kept = matches[epipolar_errors(matrix, first, second) < threshold]
-    return Pair(*couple, kept) if len(kept) >= max(MIN_PAIR_MATCHES, len(matches) / 3) else None
+    ransac = ransac_essential if calibrated else _ransac_fundamental
+    return verified(scene, *couple, matches, RANSAC_PIXELS, ransac)
 
 
 def _ransac_fundamental(

@@ -94,8 +94,7 @@ class Tier:
         self._scene, self._poses, self._points = scene, poses, tracks.points
         self._landmark_of = tracks.landmark_of(scene)
         self._covariances = tracks.covariances(scene, poses, 1.0).astype(float)
-        depths = tracks.sum(tracks.reprojected(scene, poses)[1]) / tracks.lengths
-        self._sharp = np.trace(self._covariances, axis1=1, axis2=2) < (DEPTH_SHARE * depths) ** 2
+        self._sharp = tracks.are_sharp(scene, poses, self._covariances, DEPTH_SHARE)
 
     def tie(self, pairs: Sequence[Pair], alone: bool = False) -> Tie | None:
         """From pairs whose first keyframes are the host's, and whose second are the guest's.
