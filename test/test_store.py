@@ -109,6 +109,18 @@ def test_a_full_disk_loses_no_committed_keyframe(small_lap, tmp_path):
     assert isinstance(Localizer(Map(path)).cold(small_lap[1]), Fix)
 
 
+def test_adding_all_at_once_keeps_the_same_keyframes_and_stops_at_a_full_disk(small_lap, tmp_path):
+    one_by_one = MapFile(stopped_mapper(tmp_path / "plain.db", small_lap[:3]))
+    builder = MapBuilder(tmp_path / "map.db", settings=SIFT)
+    with builder, files_limited_to(600_000), pytest.raises(VlocError, match="cannot write"):
+        builder.add_all(small_lap)
+    draft = MapFile(builder.draft_path)
+    assert len(draft) == builder.keyframes < len(small_lap)
+    for expected, kept in zip(one_by_one, [draft[0], draft[1], draft[2]], strict=True):
+        assert (kept.stamp, kept.thumbnail) == (expected.stamp, expected.thumbnail)
+        assert np.array_equal(kept.features.descriptors, expected.features.descriptors)
+
+
 def stopped_mapper(path, frames):
     with MapBuilder(path, settings=OVERWRITING) as builder:
         for frame in frames:

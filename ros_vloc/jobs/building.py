@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ros_vloc.errors import VlocError
 from ros_vloc.expect import as_path, expect, or_default
 from ros_vloc.features.method import Method, load_method
 from ros_vloc.geometry.frame import Frame
+from ros_vloc.geometry.pose import Pose
 from ros_vloc.jobs.files import files_read
 from ros_vloc.jobs.lenses import estimate_lenses
 from ros_vloc.jobs.localizer import Localizer
@@ -22,6 +24,7 @@ from ros_vloc.mapping.keyframes import KeyframeMaker
 from ros_vloc.mapping.picker import Verdict
 from ros_vloc.mapping.reconstruction import reconstruct
 from ros_vloc.output import Output, check_output
+from ros_vloc.parallel import in_parallel
 from ros_vloc.progress import Progress, silent
 from ros_vloc.settings import MappingSettings, RuntimeSettings
 from ros_vloc.sources.open import is_footage, open_source
@@ -38,6 +41,8 @@ NO_SCALE = (
     "one with `vloc transform` (--distance, --points, --trajectory or --gps), or build with "
     "--tag-size."
 )
+#: What makes a keyframe, and its odom_from_camera.
+_Picked = tuple[Callable[[], Keyframe], Pose | None]
 
 
 class MapBuilder:
@@ -66,8 +71,8 @@ class MapBuilder:
                 features = base.kind.name if base else settings.features
                 method = load_method(features, RuntimeSettings(method).runtime)
             self._extension = Extension(base, method) if base else None
-            name = unused_name(recording, base.recordings() if base else {})
-            self._maker = KeyframeMaker(method, settings, name, needs_poses=base is None)
+            self._name = unused_name(recording, base.recordings() if base else {})
+            self._maker = KeyframeMaker(method, settings, self._name, needs_poses=base is None)
             self._writer.start(base or Header(method.kind.name, method.kind.weights_hash, "map"))
             self._opened = opened.pop_all()
         self._inherited = self._writer.keyframes
@@ -88,17 +93,31 @@ class MapBuilder:
         return self._writer.draft_path
 
     def add(self, frame: Frame) -> None:
-        expect("frame", frame, Frame)
         self._check_open()
-        if self._extension is not None and not self._extension.base.header.scaled:
-            frame = frame.without_metres()
-        made = self._maker.make(frame)
-        if isinstance(made, Verdict):
-            self.skipped[made] += 1
-        elif self._extension is None:
-            self._commit(made)
+        self._keep(self._pick(frame))
+
+    def add_all(self, frames: Iterable[Frame]) -> None:
+        """As `add` for each, but reading, extracting and writing overlap.
+
+        So a frame's arrays must not be used again for a later one.
+        """
+        self._check_open()
+        if self._extension is not None:  # placing a keyframe needs the networks too
+            for frame in frames:
+                self.add(frame)
+            return
+        with closing(in_parallel(self._pick, frames, most_workers=1)) as picked:
+            for _ in in_parallel(self._keep, picked, most_workers=1):
+                pass
+
+    def add_keyframe(self, keyframe: Keyframe, odom_from_camera: Pose | None = None) -> None:
+        """As `add`, for one whose features have been found."""
+        self._check_open()
+        keyframe = replace(keyframe, recording=self._name)
+        if self._extension is None:
+            self._commit(keyframe)
         else:
-            self._extension.add(made, frame.odom_from_camera, self._commit)
+            self._extension.add(keyframe, odom_from_camera, self._commit)
 
     def finish(self, progress: Progress = silent, frame: str = "") -> str:
         """Make the landmarks, and say what the map holds. If that fails, the keyframes are kept."""
@@ -120,6 +139,20 @@ class MapBuilder:
         if self._writer.is_drafting and not self.keyframes:
             self.discard()
         self._opened.close()
+
+    def _pick(self, frame: Frame) -> _Picked | Verdict:
+        expect("frame", frame, Frame)
+        if self._extension is not None and not self._extension.base.header.scaled:
+            frame = frame.without_metres()
+        picked = self._maker.pick(frame)
+        return picked if isinstance(picked, Verdict) else (picked, frame.odom_from_camera)
+
+    def _keep(self, picked: _Picked | Verdict) -> None:
+        if isinstance(picked, Verdict):
+            self.skipped[picked] += 1
+            return
+        keyframe, odom_from_camera = picked
+        self.add_keyframe(keyframe(), odom_from_camera)
 
     def _commit(self, keyframe: Keyframe) -> int:
         self._writer.add(keyframe)
@@ -209,8 +242,9 @@ def extend_map(
 
 def describe_result(path: Path, structure: Structure, solved: bool = False) -> str:
     """`solved` says that no poses were given, so that none can have moved."""
-    with Map(path) as map_:
+    with MapFile(path) as map_:  # what was just written needs no checking
         quality = map_.quality
+        assert quality
         loops = f", closing {quality.loops} loops" if quality.loops else ""
         change = (
             f"{len(structure.poses)} keyframes are new."
@@ -251,8 +285,7 @@ def write_extended(
 def _feed(builder: MapBuilder, frames: Source, progress: Progress) -> str:
     with builder:
         try:
-            for frame in progress(frames, "reading"):
-                builder.add(frame)
+            builder.add_all(progress(frames, "reading"))
             if not builder.keyframes and frames.request.wants_poses:
                 raise VlocError(
                     "; ".join(

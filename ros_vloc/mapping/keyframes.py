@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 
 import cv2
 import numpy as np
 
 from ros_vloc.errors import VlocError
 from ros_vloc.features.method import Method
-from ros_vloc.features.views import full_scale, observe
+from ros_vloc.features.views import QueryFeatures, full_scale, observe
 from ros_vloc.geometry.frame import Frame
 from ros_vloc.geometry.pose import Pose
 from ros_vloc.mapping.depth import sample_depths
@@ -21,6 +23,7 @@ from ros_vloc.store.records import Keyframe
 log = logging.getLogger(__name__)
 
 MIN_KEYPOINTS = 30
+_JPEG = [cv2.IMWRITE_JPEG_QUALITY, 50, cv2.IMWRITE_JPEG_OPTIMIZE, 1]
 
 
 class KeyframeMaker:
@@ -34,6 +37,11 @@ class KeyframeMaker:
 
     def make(self, frame: Frame) -> Keyframe | Verdict:
         """The frame as a keyframe, or why it is not one."""
+        picked = self.pick(frame)
+        return picked if isinstance(picked, Verdict) else picked()
+
+    def pick(self, frame: Frame) -> Callable[[], Keyframe] | Verdict:
+        """As `make`, but what the next frame need not wait for is left to be called."""
         picker, pose = (
             self._pickers[frame.camera_name],
             frame.map_from_camera if self._needs_poses else None,
@@ -46,11 +54,12 @@ class KeyframeMaker:
         if len(query) < MIN_KEYPOINTS:
             return Verdict.FEATURELESS
         picker.took(frame.image, pose)
+        return partial(self._keyframe, frame, pose, query)
+
+    def _keyframe(self, frame: Frame, pose: Pose | None, query: QueryFeatures) -> Keyframe:
         thumbnail = b""
         if self._settings.thumbnails:
-            thumbnail = cv2.imencode(".jpg", preview(frame.image), [cv2.IMWRITE_JPEG_QUALITY, 50])[
-                1
-            ].tobytes()
+            thumbnail = cv2.imencode(".jpg", preview(frame.image), _JPEG)[1].tobytes()
         return Keyframe(
             self._recording,
             frame.camera_name,
