@@ -69,6 +69,12 @@ def test_deflating_changes_no_keypoint(current):
     assert current.stat().st_size < FORMAT_1.stat().st_size
 
 
+def test_the_quick_readers_give_what_the_full_ones_do(current):
+    with Map(current) as map_:
+        assert map_.origins() == [(k.recording, k.camera_name, k.stamp) for k in map_]
+        assert np.array_equal(map_.points(map_.landmark_count), map_.structure().points)
+
+
 def test_deflated_keypoints_cannot_swell_beyond_the_limit():
     many = np.zeros(schema.MAX_KEYPOINTS + 1, schema.KEYPOINT)
     for count in (0, schema.MAX_KEYPOINTS):

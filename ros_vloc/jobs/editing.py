@@ -130,7 +130,7 @@ def _rest(map_: Map, removal: Removal, runtime: str, progress: Progress) -> Edit
         raise VlocError(
             f"{map_.path} has no recording {min(unknown)!r}; it has {', '.join(map_.recordings())}"
         )
-    keyframes = np.array([keyframe.recording in removal.recordings for keyframe in map_])
+    keyframes = np.array([recording in removal.recordings for recording, _, _ in map_.origins()])
     landmarks = np.zeros(map_.landmark_count, bool)
     if removal.region:
         low, high = np.sort(np.reshape(removal.region, (2, 3)), axis=0)

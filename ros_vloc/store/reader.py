@@ -156,11 +156,7 @@ class MapFile:
 
     def _landmarks(self, ids: np.ndarray) -> Landmarks:
         self._check_rows("landmarks", ids)
-        query = (
-            "SELECT geometry, descriptor FROM json_each(?) AS wanted "
-            "CROSS JOIN landmarks ON landmarks.id = wanted.value"
-        )
-        rows = self._database.execute(query, (json.dumps(ids.tolist()),)).fetchall()
+        rows = landmark_rows(self._database, "geometry, descriptor", ids).fetchall()
         points, covariances = schema.unpack_geometry(b"".join([row[0] for row in rows]))
         descriptors = schema.unpack_descriptors(
             b"".join([row[1] for row in rows]), self.kind.descriptor_length
@@ -267,8 +263,22 @@ class Map(MapFile):
 
     def points(self, most: int) -> np.ndarray:
         """An even sample of the landmarks' positions."""
-        step = -(-self.landmark_count // most)
-        return self.landmarks(np.arange(0, self.landmark_count, step)).points
+        ids, joined = (
+            np.arange(0, self.landmark_count, -(-self.landmark_count // most)),
+            bytearray(),
+        )
+        with self._reading():
+            self._check_rows("landmarks", ids)
+            for (blob,) in landmark_rows(self._database, "geometry", ids):
+                joined += blob
+            return schema.unpack_geometry(joined)[0]
+
+    def origins(self) -> list[tuple[str, str, int]]:
+        """Each keyframe's recording, camera's name and stamp, with nothing else unpacked."""
+        with self._reading():
+            self._checker.check_table("keyframes")
+            query = "SELECT recording, camera_name, stamp FROM keyframes ORDER BY id"
+            return [(str(a), str(b), int(c)) for a, b, c in self._database.execute(query)]
 
     def structure(self) -> Structure:
         """All that finishing worked out, in memory."""
@@ -307,6 +317,15 @@ class Map(MapFile):
         return MapKeyframe(
             index, camera, self.pose(index), features, landmarks, self.neighbours(index)
         )
+
+
+def landmark_rows(database: sqlite3.Connection, columns: str, ids: np.ndarray) -> sqlite3.Cursor:
+    """In the order of `ids`."""
+    query = (
+        f"SELECT {columns} FROM json_each(?) AS wanted "
+        "CROSS JOIN landmarks ON landmarks.id = wanted.value"
+    )
+    return database.execute(query, (json.dumps(ids.tolist()),))
 
 
 def journal_of(path: Path) -> Path:

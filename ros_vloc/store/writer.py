@@ -25,7 +25,7 @@ from ros_vloc.store import schema
 from ros_vloc.store.covisibility import covisibility, strongest_links
 from ros_vloc.store.deviations import KEPT, Deviations
 from ros_vloc.store.integrity import TRAINED_CHECKSUMS, row_count, write_checksums
-from ros_vloc.store.reader import Map, MapFile, journal_of
+from ros_vloc.store.reader import Map, MapFile, journal_of, landmark_rows
 from ros_vloc.store.records import Addition, Header, Keyframe, Structure
 
 log = logging.getLogger(__name__)
@@ -33,10 +33,6 @@ log = logging.getLogger(__name__)
 NEIGHBOURS = 20
 #: So many landmarks' descriptors are averaged at once, and so many of those are packed.
 _AVERAGED, _BLOCK = 65_536, 8192
-_DESCRIPTORS = (
-    "SELECT descriptor FROM json_each(?) AS wanted "
-    "CROSS JOIN landmarks ON landmarks.id = wanted.value"
-)
 _INSERT_KEYFRAME = f"INSERT INTO keyframes VALUES (:{', :'.join(schema.TABLES['keyframes'])})"
 _SET_FORMAT = f"PRAGMA user_version = {schema.FORMAT_VERSION}"
 _UNFINISH = """
@@ -334,7 +330,7 @@ def _insert_structure(
         keyframe = keyframe_at(index)
         stored = keyframe.features.descriptors[:KEPT].copy()
         rows = np.flatnonzero(ids[:KEPT] >= 0)
-        blobs = database.execute(_DESCRIPTORS, (json.dumps(ids[rows].tolist()),))
+        blobs = landmark_rows(database, "descriptor", ids[rows])
         stored[rows] = schema.unpack_descriptors(b"".join(blob for (blob,) in blobs), length)
         deviations = Deviations.of(keyframe.own_features().descriptors[:KEPT] - stored, len(ids))
         # One from a finished map keeps what that kept.
