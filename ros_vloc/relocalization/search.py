@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -36,8 +36,8 @@ LAID_OUT_AGAIN = 10
 KEYFRAMES_EACH = 4
 #: So many other places are tried, if they do this share as well as the best by a cheaper measure.
 OTHER_PLACES, CONTENDING_SHARE = 3, 0.6
-#: Another roll must do this many times as well as the present one.
-BETTER_ROLL = 1.2
+#: Another roll must do this many times as well as the present one. At the second, no more are tried.
+BETTER_ROLL, PLAINLY_BETTER_ROLL = 1.2, 4.0
 GUIDED_KEYFRAMES = 6
 #: A pose is promising with the first of these multiples of what chance gives. Unless one is expected,
 #: a CPU runs the learned matcher only from the second: no fix has been seen to come from less.
@@ -147,18 +147,17 @@ class Search:
         if is_sure(self.hypotheses, 2 * SURE) or not viewer.steering.turns:
             return False
         with self.searcher.stopwatch("retrieval"):
-            others = [viewer.likeliest(now, viewer.steering.turns, False, by_layout)]
-        if not by_layout and others[0].scores[0] < now.scores[0]:
+            likeliest = viewer.likeliest(now, viewer.steering.turns, False, by_layout)
+        if not by_layout and likeliest.scores[0] < now.scores[0]:
             return False
-        if self.searcher.method.kind.steers_poorly:
-            # Its steering may not even point to the roll, so the ways to mount a camera are tried too.
-            mounts = (90, 180, 270) if by_layout and not is_sure(self.hypotheses, 2) else ()
-            turns = dict.fromkeys([others[0].turn, *((now.turn + turn) % 360 for turn in mounts)])
-            others = [viewer.extracted(now, turn) for turn in turns]
-        for other in others:
+        others, to_beat = [], ledger.best_agreement(now)
+        for other in self._as_extracted(likeliest, by_layout):
             ledger.match(other, other.ranked[:FIRST_CANDIDATES])
+            others.append(other)
+            if ledger.best_agreement(other) > PLAINLY_BETTER_ROLL * to_beat:
+                break
         best = max(others, key=ledger.best_agreement)
-        better = ledger.best_agreement(best) > BETTER_ROLL * ledger.best_agreement(now)
+        better = ledger.best_agreement(best) > BETTER_ROLL * to_beat
         for other in others:
             if not (better and other is best):
                 ledger.forget(other)
@@ -223,6 +222,17 @@ class Search:
     @property
     def _best_score(self) -> float:
         return self.hypotheses[0].score if self.hypotheses else 0.0
+
+    def _as_extracted(self, rolled: View, by_layout: bool) -> Iterator[View]:
+        """The view itself, unless steering is too rough to match by."""
+        if not self.searcher.method.kind.steers_poorly:
+            yield rolled
+            return
+        # Then it may not even point to the roll, so the ways to mount a camera are tried too.
+        mounts = (90, 180, 270) if by_layout and not is_sure(self.hypotheses, 2) else ()
+        now = self.view
+        for turn in dict.fromkeys([rolled.turn, *((now.turn + turn) % 360 for turn in mounts)]):
+            yield self.searcher.viewer.extracted(now, turn)
 
     def _view_to_learn(self) -> View | None:
         """The last one, while it gives matches. Noise and blur spare the coarse pass more."""
