@@ -163,10 +163,12 @@ def propose(
     most: int = MOST_HYPOTHESES,
     least: int = MIN_POINTS,
     settled: bool = False,
+    hopeless: float = 0,
 ) -> list[Hypothesis]:
     """The distinct poses that the matches allow, best first. Each is sought among what the others leave.
 
-    If `settled`, the first pose is known to be no poor fit of a better one's matches.
+    If `settled`, the first pose is known to be no poor fit of a better one's matches. No more
+    are sought after a rival whose score is `hopeless`.
     """
     found: list[Hypothesis] = []
     unexplained = np.ones(len(matches), bool)
@@ -192,7 +194,8 @@ def propose(
             break
         if not admit(ransac_pose(seen, RANSAC_SIGMAS, RANSAC_DRAWS, groups, least)):
             break
-        if len(found) > 1 and np.count_nonzero(found[-1].is_inlier) < least:
+        last = found[-1]
+        if found[1:] and (np.count_nonzero(last.is_inlier) < least or last.score < hopeless):
             break
     # Along a direction that the matches barely fix, a narrow fit stalls short of the best pose.
     for _ in range(CLIMBS if found and not settled else 0):

@@ -85,12 +85,12 @@ class Relocalizer:
         effort: Effort,
     ) -> Generator[None, None, Decision | None]:
         """Decide after each of the `stages` and each turn of the learned matcher, until that will do."""
-        decision, map_lens = None, self.passes.is_map_lens(camera)
+        decision, is_fix, map_lens = None, False, self.passes.is_map_lens(camera)
 
         def by_learning() -> Iterator[str]:
             is_right = decision and not decision.verdict.reason
             wanted = effort is Effort.FULL or (effort is Effort.HURRIED and not is_right)
-            while wanted and search.learn():
+            while wanted and search.learn(to_confirm=is_fix):
                 yield "learned"
 
         for stage in chain(stages, by_learning()):
@@ -98,6 +98,7 @@ class Relocalizer:
             if stage:
                 latest = self.decider.decide(search, stage, priors, map_lens)
                 earlier, decision = decision, latest.or_earlier(decision, self.max_sigma)
+                is_fix = latest.is_fix(self.max_sigma)
                 settled = latest.is_settled(self.max_sigma, effort is Effort.HURRIED)
                 if settled or latest.confirms(earlier, self.max_sigma):
                     break

@@ -21,7 +21,7 @@ from ros_vloc.relocalization.hypotheses import FAINTEST_RIVAL, MOST_HYPOTHESES, 
 from ros_vloc.relocalization.ledger import Ledger
 from ros_vloc.relocalization.matching import NO_MATCHES, Matches
 from ros_vloc.relocalization.nearby import Neighbourhoods
-from ros_vloc.relocalization.scoring import SURE, by_chance, is_sure
+from ros_vloc.relocalization.scoring import SURE, by_chance, chance_among, is_sure
 from ros_vloc.relocalization.views import Extract, View, Viewer
 from ros_vloc.retrieval.index import Retriever
 from ros_vloc.stopwatch import Stopwatch
@@ -39,9 +39,10 @@ OTHER_PLACES, CONTENDING_SHARE = 3, 0.6
 #: Another roll must do this many times as well as the present one. At the second, no more are tried.
 BETTER_ROLL, PLAINLY_BETTER_ROLL = 1.2, 4.0
 GUIDED_KEYFRAMES = 6
-#: A pose is promising with the first of these multiples of what chance gives. Unless one is expected,
-#: a CPU runs the learned matcher only from the second: no fix has been seen to come from less.
-PROMISING, HOPEFUL = 1.7, 1.5
+#: Evidence as multiples of what chance gives. A rival with under the first ends the search for more.
+#: Unless a pose is expected, a CPU runs the learned matcher only from the second: no fix has been
+#: seen to come from less. From the third, a pose is worth further turns of it.
+HOPELESS, HOPEFUL, PROMISING = 1.25, 1.5, 1.7
 #: It gets these turns while each finds this many matches, and more while each makes the evidence
 #: grow by this factor.
 USUAL_TURNS, PROMISING_MATCHES, MOST_TURNS, GROWTH = 3, 40, 6, 1.05
@@ -167,9 +168,12 @@ class Search:
             self.solve()
         return better
 
-    def learn(self) -> bool:
-        """Run the learned matcher on the likeliest keyframe that has not had it, if that is worth it."""
-        if not (self.searcher.method.match and (view := self._view_to_learn())):
+    def learn(self, to_confirm: bool = False) -> bool:
+        """Run the learned matcher on the likeliest keyframe that has not had it, if that is worth it.
+
+        It is, `to_confirm` a fix.
+        """
+        if not (self.searcher.method.match and (view := self._view_to_learn(to_confirm))):
             return False
         seen = self.seeing(self.hypotheses[0]) if is_sure(self.hypotheses, PROMISING) else ()
         fresh = self.ledger.unlearned(view, [*seen, *self.ledger.agreements()])
@@ -193,9 +197,9 @@ class Search:
                 self.mirrored = next(iter(propose(matches, seeds, most=1)), None)
             else:
                 seeds, self.matches = [each.pose for each in self.contenders], matches
-                self.hypotheses = propose(
-                    matches, seeds, settled=is_sure(self.hypotheses, 2 * SURE)
-                )
+                settled = is_sure(self.hypotheses, 2 * SURE)
+                hopeless = HOPELESS * chance_among(len(matches) or 1)
+                self.hypotheses = propose(matches, seeds, settled=settled, hopeless=hopeless)
                 self._keep_the_expected()
 
     def keyframes_for(self, hypothesis: Hypothesis) -> list[MapKeyframe]:
@@ -234,17 +238,17 @@ class Search:
         for turn in dict.fromkeys([rolled.turn, *((now.turn + turn) % 360 for turn in mounts)]):
             yield self.searcher.viewer.extracted(now, turn)
 
-    def _view_to_learn(self) -> View | None:
+    def _view_to_learn(self, to_confirm: bool) -> View | None:
         """The last one, while it gives matches. Noise and blur spare the coarse pass more."""
         turns, promising = self._turns, is_sure(self.hypotheses, PROMISING)
         if not turns:
             hopeful = self._expected or is_sure(self.hypotheses, HOPEFUL)
             worthwhile = hopeful or self.searcher.method.on_gpu
             return self.view if self.views and worthwhile else None
-        last, growing = turns[-1], promising and turns[-1].grew
-        if len(turns) >= (MOST_TURNS if growing else USUAL_TURNS):
+        last, wanted = turns[-1], to_confirm or (promising and turns[-1].grew)
+        if len(turns) >= (MOST_TURNS if wanted else USUAL_TURNS):
             return None
-        if growing or last.found >= PROMISING_MATCHES:
+        if wanted or last.found >= PROMISING_MATCHES:
             return last.view
         best = max(self.views, key=self.ledger.best_agreement)
         return best if promising and all(turn.view is not best for turn in turns) else None
