@@ -207,6 +207,15 @@ def test_a_cpu_gets_only_precisions_that_it_computes_in(machine, flags, capabili
     assert fast_precisions(machine, flags, capabilities) == expected
 
 
+def test_only_the_matchers_integers_go_with_bf16(monkeypatch):
+    monkeypatch.delenv("VLOC_CPU_PRECISION", raising=False)
+    fast = ["int8", "int7"], ["bf16"]
+    monkeypatch.setattr(f"{fast_precisions.__module__}.fast_precisions", lambda *_: fast)
+    method = load_method("superpoint", runtime := choose_runtime("cpu"))
+    assert runtime._precisions(method.match.graph())[:2] == ["int8+bf16", "int8"]
+    assert runtime._precisions(method.extract.graph(64, 64)) == ["int8", "int7", "fp32"]
+
+
 def test_any_cpu_can_be_held_to_each_precision(monkeypatch):
     graph, errors = graph_of("field"), {}
     (expected,) = TorchRuntime().load(graph)(graph.sample(7))

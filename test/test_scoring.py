@@ -203,16 +203,21 @@ def test_a_few_missed_landmarks_tell_no_two_places_apart():
     assert scoring.missed(one_bare_cell, by_cell(3 * expected, np.full(36, 25))) < 1e-9
 
 
-def is_precise(metres, distance, inliers=30, max_sigma=0):
+def is_precise(metres, distance, inliers=30, max_sigma=0, amply=False):
     matches = matches_at(np.random.default_rng(0), inliers, Pose(), depths=(0.93 * distance,) * 2)
     local = np.diag([metres] * 3 + [0.002] * 3) ** 2
-    return covariance.is_precise(local, Hypothesis(Pose(), matches), max_sigma)
+    return covariance.is_precise(local, Hypothesis(Pose(), matches), max_sigma, amply)
 
 
 @pytest.mark.parametrize("distance", [0.3, 3, 300])
 def test_precision_is_judged_by_the_scene_s_distance(distance):
     assert is_precise(0.01 * distance, distance) and is_precise(0.018 * distance, distance, 100)
     assert not is_precise(0.08 * distance, distance, 100)
+
+
+def test_many_clear_inliers_spare_no_marginal_fix_of_a_far_scene_its_further_matches():
+    assert is_precise(0.012 * 25, 25, 100) and not is_precise(0.012 * 25, 25, 100, amply=True)
+    assert is_precise(0.008 * 25, 25, 100, amply=True)
 
 
 def test_metres_decide_only_a_marginal_fix_or_if_they_are_asked_for():

@@ -43,10 +43,9 @@ class Passes:
     def fine_scale(self, camera: Camera) -> float:
         return scales_for(camera, self._mapped.focal)[1]
 
-    def prepare(self, camera: Camera) -> bool:
-        """Whether there was anything to do."""
+    def prepare(self, camera: Camera) -> None:
         if camera in self._prepared:
-            return False
+            return
         coarse, fine = self._ends(camera)
         # With the quick extractor at its size, the coarse pass needs no engine of the full one.
         spared = coarse == fine or self._quick(camera, coarse)
@@ -54,7 +53,6 @@ class Passes:
         if self.is_fine_worthwhile(camera):
             self._quick(camera, fine)
         self._prepared = [*self._prepared[-15:], camera]
-        return True
 
     def extract(
         self, frame: Frame, scale: float, turn: int, mirrored: bool, quick: bool = False

@@ -43,10 +43,13 @@ class Relocalizer:
         self.searcher = Searcher.of(map_, method, self._hooks.ranking, self.stopwatch)
         #: Metres of position sigma beyond which a fix is refused; 0 sets that by the scene's distance.
         self.max_sigma = 0.0
+        self._is_warm = False
 
     def prepare(self, camera: Camera) -> None:
         """Load a camera's extractors and the kernels now, and not in the middle of a run."""
-        if self.passes.prepare(camera):
+        self.passes.prepare(camera)
+        if not self._is_warm:
+            self._is_warm = True
             keyframe = self.searcher.map_.keyframe(0)
             self.of_features(keyframe.features, keyframe.camera)
             self.stopwatch.take()
