@@ -22,6 +22,7 @@ from ros_vloc.geometry.pose import Pose
 from ros_vloc.retrieval.index import index_images
 from ros_vloc.store.reader import Map
 from ros_vloc.store.records import Keyframe
+from ros_vloc.store.uncertainty import KEYFRAME_COVARIANCES, keyframe_covariances
 from ros_vloc.store.writer import MapWriter
 from tools.cases import frames_of, method_of
 
@@ -103,6 +104,8 @@ def surround(base: Path, count: int, path: Path, others: tuple[str, ...]) -> Pat
             np.broadcast_to(1e-5 * np.eye(3), (len(everything) - len(own.points), 3, 3)),
         ]
     )
+    placed = keyframe_covariances(map_).astype(np.float32)
+    arrays[KEYFRAME_COVARIANCES] = np.pad(placed, ((0, count - len(map_)), (0, 0), (0, 0)), "edge")
     structure = replace(
         own,
         poses=poses,
