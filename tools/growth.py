@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import DEVNULL
+from typing import TypeVar
 
 from ros_vloc.cache import cache_folder
 from ros_vloc.geometry.frame import SECOND, Frame
@@ -22,6 +23,7 @@ from tools.robot import Robot
 from tools.table import Table
 from tools.workloads import Workloads
 
+T = TypeVar("T")
 TIMES = 10
 #: How many times the work and the memory may be. A recording is streamed, so its length is to cost
 #: next to no memory.
@@ -81,19 +83,20 @@ class _Named:
         return str(self.make(int(fixed or self.times)))
 
 
+def warm(run: Callable[..., T], *arguments: object) -> T:
+    """Run again if the first run had to build engines or compile loops, which a machine does once."""
+    before = set(cache_folder().rglob("*"))
+    result = run(*arguments)
+    return result if set(cache_folder().rglob("*")) <= before else run(*arguments)
+
+
 def run_command(text: str, workloads: Workloads, times: int) -> Cost:
-    """Again if it had to build engines or compile loops, which a machine does once."""
     names = {name: _Named(getattr(workloads, name), times) for name in dir(workloads)}
     command, *arguments = [word.format_map(names) for word in text.split()]
-    for _ in range(2):
-        before = set(cache_folder().rglob("*"))
-        with tempfile.TemporaryDirectory() as folder:
-            if command == "finish":  # which uses its draft up
-                shutil.copy(workloads.hall_draft(times), Path(folder, "draft.db"))
-            cost = vloc(command, *arguments, folder=folder)[1]
-        if set(cache_folder().rglob("*")) <= before:
-            break
-    return cost
+    with tempfile.TemporaryDirectory() as folder:
+        if command == "finish":  # which uses its draft up
+            shutil.copy(workloads.hall_draft(times), Path(folder, "draft.db"))
+        return vloc(command, *arguments, folder=folder)[1]
 
 
 def _frames(bag: Path, posed: bool) -> Iterator[Frame]:
@@ -176,12 +179,12 @@ def measure(workloads: Workloads, wanted: Callable[[str], bool]) -> int:
     for grows, commands in COMMANDS.items():
         for text in commands:
             if wanted(f"{grows} {text}"):
-                costs = [run_command(text, workloads, times) for times in (1, TIMES)]
+                costs = [warm(run_command, text, workloads, times) for times in (1, TIMES)]
                 name = text.replace(":1", "").replace("{", "").replace("}", "")
                 report(table, f"`{name}`", grows, costs, streams=grows == "recording")
     for name, run in (("vloc_relocalizer", run_relocalizer), ("vloc_mapper", run_mapper)):
         if wanted(f"nodes {name}"):
-            (small, idle[name]), (large, _) = run(workloads, 1), run(workloads, TIMES)
+            (small, idle[name]), (large, _) = (warm(run, workloads, times) for times in (1, TIMES))
             report(table, f"`{name}`, CPU", "recording", (small, large), run is run_relocalizer)
     if idle:
         table.start("share of a core with no images", "no messages", f"{ODOMETRY_RATE} Hz odometry")
