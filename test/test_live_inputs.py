@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.duration import Duration
-from rclpy.node import Node
 from rclpy.qos import QoSProfile
 from tf2_msgs.msg import TFMessage
 
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.geometry.pose import BODY_FROM_OPTICAL, Pose
-from ros_vloc.nodes import spinner
 from ros_vloc.nodes.sensor_clock import SensorClock
 from ros_vloc.nodes.topics import subscribe_in_batches
 from ros_vloc.sources.encoding import header, new, tf_message, time_message
@@ -170,22 +168,6 @@ def test_all_the_transforms_that_wait_are_taken_in_one_round():
             robot.send("/tf", message)
         assert publisher.wait_for_all_acked(Duration(seconds=PATIENCE))
         assert [*map(len, robot.until(lambda: batches))] == [50]
-
-
-def test_messages_and_timers_need_no_round_of_rclpy_s_executor(monkeypatch):
-    monkeypatch.setattr(spinner, "EVENT_PERIOD", PATIENCE)
-    with Robot() as robot:
-        node, ticks, heard = Node("spun", context=robot.node.context), [], []
-        node.create_timer(0.01, lambda: ticks.append(1))
-        node.create_subscription(TFMessage, "tf", heard.append, 100)
-        spun, message = spinner.Spinner(node), tf_message(1, "odom", "base_link", Pose())
-        spun.spin_once()
-        monkeypatch.setattr(node.executor, "spin_once", None)
-        robot.until(robot.publisher("/tf", message).get_subscription_count)
-        for _ in range(5):
-            robot.send("/tf", message)
-        robot.until(lambda: spun.spin_once() or (len(heard) == 5 and len(ticks) > 1))
-        node.destroy_node()
 
 
 def test_video_on_a_topic_gives_fixes(drive):

@@ -19,13 +19,13 @@ from pathlib import Path
 from typing import Any
 
 import rclpy
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.logging import get_logger
 from rclpy.signals import SignalHandlerOptions
 from rclpy.utilities import remove_ros_args
 
 from ros_vloc.cache import cache_folder, is_writable
 from ros_vloc.errors import VlocError
-from ros_vloc.nodes.spinner import Spinner
 from ros_vloc.settings import PARAMETERS, described
 
 #: This halves a worker's weight against the executor's.
@@ -132,13 +132,16 @@ def run(name: str, create: Callable[[], Any], linger: float = 0.0) -> None:
     try:
         node = create()
         gc.freeze()  # or each full collection would stall a frame to walk all that start-up made
-        spinner = Spinner(node)
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        # A timeout makes a new timer in every round, and a node's own wake it often enough.
+        timeout = None if any(node.timers) else 0.1
         try:
             while not stopping.is_set() and not node.done():
-                spinner.spin_once()
+                executor.spin_once(timeout_sec=timeout)
             end = time.monotonic() + linger
             while time.monotonic() < end:
-                spinner.spin_once()
+                executor.spin_once(timeout_sec=0.1)
         finally:
             node.close()
             node.destroy_node()
