@@ -109,9 +109,8 @@ class Relocalizer:
 
     def _by_passes(self, search: Search, frame: Frame, effort: Effort) -> Iterator[str | None]:
         """Each step adds matches at more cost than the last, and yields its stage's name."""
-        for stage, scale in [*self.passes.plan(frame.camera).items()][
-            : 1 if effort is Effort.COARSE else None
-        ]:
+        plan = [*self.passes.plan(frame.camera).items()]
+        for stage, scale in plan[:1] if effort is Effort.COARSE else plan:
             extract = partial(self.passes.extract, frame, scale, quick=stage == "coarse")
             query = extract(search.turn_to_extract_at(), False)
             yield None

@@ -43,7 +43,7 @@ GUIDED_KEYFRAMES = 6
 #: Unless a pose is expected, a CPU runs the learned matcher only from the second: no fix has been
 #: seen to come from less. From the third, a pose is worth further turns of it.
 HOPELESS, HOPEFUL, PROMISING = 1.25, 1.5, 1.7
-#: It gets these turns while each finds this many matches, and more while each makes the evidence
+#: That matcher gets these turns while each finds this many matches, and more while each makes the evidence
 #: grow by this factor.
 USUAL_TURNS, PROMISING_MATCHES, MOST_TURNS, GROWTH = 3, 40, 6, 1.05
 
