@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ros_vloc.compiled import compiled
 from ros_vloc.errors import VlocError
 from ros_vloc.features.memory import memory_of
 from ros_vloc.features.types import Features, unit
@@ -105,10 +106,23 @@ class SignatureIndex:
         return found
 
     def likeness(self, signature: np.ndarray, keyframes: np.ndarray) -> np.ndarray:
-        rows = self._signatures[keyframes].astype(np.float32)
-        return np.asarray(unit(rows) @ unit(signature.astype(np.float32)))
+        rows, own = np.array(keyframes, np.int64), unit(signature.astype(np.float32))
+        return _cosines(self._signatures, rows, own)
 
     def _shortened(self, signatures: np.ndarray) -> np.ndarray:
         if self._sketch is None:
             return unit(signatures)
         return unit(signatures @ memory_of(signatures).kept(self._sketch))
+
+
+@compiled
+def _cosines(signatures: np.ndarray, rows: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """Straight from the int8 rows: turning them into floats first would take ten times as long."""
+    cosines = np.empty(len(rows), np.float32)
+    for index in range(len(rows)):
+        along, squares = np.float32(0), np.float32(1e-18)
+        for i in range(len(direction)):
+            number = np.float32(signatures[rows[index], i])
+            along, squares = along + number * direction[i], squares + number * number
+        cosines[index] = along / np.sqrt(squares)
+    return cosines
