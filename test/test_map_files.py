@@ -1,5 +1,6 @@
 """Released maps open whole, and damaged ones do not open at all."""
 
+import json
 import os
 import pickle
 import shutil
@@ -60,6 +61,11 @@ def test_the_kept_maps_of_format_1_open_whole_and_localise(current):
     for path, version, keyframes in ((FORMAT_1, 1, 6), (FORMAT_1_CHECKSUMS, 1, 2), (current, 2, 6)):
         assert (Map(path).format, len(read_whole(path)[2])) == (version, keyframes)
         assert_close(localizer_of(path).cold(frame).map_from_camera, truth, 0.03, 0.5)
+
+
+def test_info_gives_the_file_s_own_format(current, vloc):
+    formats = [json.loads(vloc("info", path, "--json"))["format"] for path in (FORMAT_1, current)]
+    assert formats == [1, 2]
 
 
 def test_deflating_changes_no_keypoint(current):

@@ -167,8 +167,7 @@ class Bench:
                     settings=ros_vloc.MappingSettings(overwrite=True),
                     runtime=method,
                 ) as builder:
-                    for frame in source:
-                        builder.add(frame)
+                    builder.add_all(source)
                     builder.finish()
             each, size = (
                 1000 * (time.perf_counter() - start) / len(source),

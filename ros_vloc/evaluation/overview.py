@@ -13,7 +13,6 @@ from ros_vloc.evaluation.layout import extent, level_axes, scene_distance, up_ax
 from ros_vloc.evaluation.page import packed, thumbnails, write_page
 from ros_vloc.geometry.frame import SECOND
 from ros_vloc.store.reader import Map, MapFile
-from ros_vloc.store.schema import FORMAT_VERSION
 from ros_vloc.store.trained import trained_parts
 
 MAX_LANDMARKS, MAX_KEYFRAMES = 60_000, 4000
@@ -39,7 +38,7 @@ def describe_map(path: Path) -> dict[str, Any]:
     with MapFile(path) as file:
         facts: dict[str, Any] = {
             "path": str(path),
-            "format": FORMAT_VERSION,
+            "format": file.format,
             "finished": file.quality is not None,
             "megabytes": round(path.stat().st_size / 1e6, 2),
             **asdict(file.header),

@@ -84,9 +84,3 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             table[slot], places[row], is_first[row], count = row, count, True, count + 1
         places[row] = places[table[slot]]
     return places, is_first
-
-
-def best_of_each(keys: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """For each distinct key, the row with the highest score."""
-    order = np.argsort(-scores, kind="stable")
-    return np.asarray(order[np.unique(keys[order], return_index=True)[1]])
