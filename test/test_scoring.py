@@ -8,6 +8,7 @@ import pytest
 from ros_vloc import Pose, Reason
 from ros_vloc.geometry.pnp import Correspondences
 from ros_vloc.relocalization import covariance, scoring
+from ros_vloc.relocalization.decision import Decision
 from ros_vloc.relocalization.fitted import Fitted
 from ros_vloc.relocalization.guided import Guided
 from ros_vloc.relocalization.hypotheses import Hypothesis, flipped, propose, recalibrated
@@ -127,6 +128,30 @@ def test_a_distant_flat_patch_is_as_likely_seen_from_its_other_side(seed):
     twin = flipped(leader)
     assert twin.pose.distance_to(leader.pose)[1] > 40
     assert scoring.judge([scoring.planar_flip(leader, twin)]).reason is Reason.AMBIGUOUS
+
+
+@seeds
+def test_poses_far_round_one_compact_thing_stay_rivals_though_they_share_its_inliers(seed):
+    rng = np.random.default_rng(seed)
+    pole = matches_at(rng, 60, Pose(), (-1e-3, 1e-3, -0.6, 0.6), depths=(6, 6.005))
+    orbit = Pose.from_vectors((0, 0.7, 0), (0, 0, 6)) @ Pose(translation=np.array([0, 0, -6.0]))
+    ahead, aside = (Hypothesis(pose, pole) for pose in (Pose(), orbit))
+    assert aside.is_explained[ahead.is_inlier].all() and not ahead.is_same_answer(aside)
+    assert ahead.is_same_answer(Hypothesis(Pose(translation=np.array([0, 0, 0.01])), pole))
+    assert scoring.judge([scoring.other_place(ahead, aside)]).reason is Reason.AMBIGUOUS
+
+
+def test_a_fix_that_one_learned_turn_gave_does_not_outlast_the_next_turn_s_doubt():
+    leader = Hypothesis(Pose(), matches_at(np.random.default_rng(0), 30, Pose(), depths=(5, 6)))
+
+    def decided(stage, metres):
+        local = np.diag([metres] * 3 + [0.002] * 3) ** 2
+        return Decision(stage, scoring.Verdict(0, None), (leader,), (), leader, local)
+
+    rough, marginal, sharper = (decided("learned", metres) for metres in (0.2, 0.16, 0.14))
+    assert rough.or_earlier(marginal, 0) is rough and not marginal.confirms(rough, 0)
+    assert marginal.or_earlier(sharper, 0) is sharper and marginal.confirms(sharper, 0)
+    assert rough.or_earlier(fine := decided("fine", 0.16), 0) is fine
 
 
 @seeds

@@ -8,7 +8,6 @@ from ros_vloc.relocalization.search import (
     CONTENDING_SHARE,
     FIRST_CANDIDATES,
     KEYFRAMES_EACH,
-    PROMISING,
     Search,
 )
 from ros_vloc.relocalization.views import View
@@ -17,6 +16,8 @@ from ros_vloc.relocalization.views import View
 MUCH_BEYOND = 0.2
 #: A mirror image is solved if its layout agrees this share as well. Its keyframes may be much further off.
 MIRROR_SHARE = 0.3
+#: A rival gets further turns of the learned matcher if it has this many times what chance gives.
+LIVELY = 1.7
 
 
 def challenge(search: Search) -> None:
@@ -36,7 +37,7 @@ def challenge(search: Search) -> None:
         search.solve()
     for turn in range(1, learned + 1):
         # A rival drops out once a turn has left it with little more than chance gives.
-        rivals = [each for each in search.contenders if turn == 1 or is_sure([each], PROMISING)]
+        rivals = [each for each in search.contenders if turn == 1 or is_sure([each], LIVELY)]
         # One that sees the leader's keyframes has had the leader's matches.
         own = _keyframes_of(search, leader)
         places = [near for near in map(search.seeing, rivals) if not own.issuperset(near[:1])]
@@ -79,7 +80,7 @@ def _by_a_mirror(search: Search, learned: int) -> None:
         return
     ledger.match(mirror, mirror.ranked[: len(ledger.met[view])])
     search.solve(mirrored=True)
-    if share < CONTENDING_SHARE and not (search.mirrored and is_sure([search.mirrored], PROMISING)):
+    if share < CONTENDING_SHARE and not (search.mirrored and is_sure([search.mirrored], LIVELY)):
         return
     ranked = [*(search.mirrored.keyframes if search.mirrored else ()), *ledger.agreements(True)]
     ledger.match_learned(mirror, ranked[: min(learned, 2)])

@@ -15,7 +15,7 @@ from ros_vloc.store.uncertainty import keyframe_covariance
 
 #: As shares of the distance to the scene: a smaller sigma than the first is always precise, and a
 #: larger one than the second never is. Between them, a wrong pose must be so many sigmas away.
-PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.05, 2.5
+PRECISE_SHARE, IMPRECISE_SHARE, SIGMAS_TO_WRONG = 0.013, 0.05, 3.0
 #: With so many clear inliers an error has no long tail, and both shares are this much larger. The
 #: first then holds an ordinary room's fixes, so that those stay the same at any scale.
 CLEAR_INLIERS, CLEAR_GAIN = 60, 1.5

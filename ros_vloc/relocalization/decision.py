@@ -57,11 +57,16 @@ class Decision:
         return earlier.is_fix(max_sigma) and self.is_fix(max_sigma) and self._bears_out(earlier)
 
     def or_earlier(self, earlier: Decision | None, max_sigma: float) -> Decision:
-        """Rougher matches widen a sigma. Where they bear out an earlier fix, that still stands."""
+        """Rougher matches widen a sigma. Where they bear out an earlier fix, that still stands.
+
+        Not so one of the learned matcher's that is now imprecise: among its turns, one may pass by luck.
+        """
         if not (earlier and earlier.is_fix(max_sigma) and self._bears_out(earlier)):
             return self
+        if not self.is_precise(max_sigma):
+            return self if earlier.stage == "learned" else earlier
         sharper = earlier.stage != "coarse" and earlier.relative_sigma < self.relative_sigma
-        return earlier if sharper or not self.is_precise(max_sigma) else self
+        return earlier if sharper else self
 
     def is_settled(self, max_sigma: float, hurried: bool = False) -> bool:
         """Whether more matching would not be worth its time. In a hurry, a margin of precision is not."""

@@ -34,6 +34,8 @@ CLUTTER_AREA = 1.0
 CELL_NATS = 20.0
 MOST_HYPOTHESES, CLIMBS = 4, 3
 SAME_SHARE = 0.7
+#: Poses this share of the distance to the scene apart are rivals, whatever inliers they share.
+FAR_ROUND = 0.25
 #: In pixels. Only the very picture that was mapped fits better, and shares the map's errors.
 LEAST_NOISE = 0.15
 #: A pose with under this share of the leader's inliers is not looked for: it could not compete.
@@ -132,10 +134,14 @@ class Hypothesis:
         return better if np.count_nonzero(better.is_inlier) >= MIN_POINTS else None
 
     def is_same_answer(self, other: Hypothesis) -> bool:
-        """Whether most of what the weaker explains, the stronger does too."""
+        """Whether most of what the weaker explains, the stronger does too, and from near by."""
         weak, strong = sorted((self, other), key=lambda hypothesis: hypothesis.score)
         shared = np.count_nonzero(strong.is_explained & weak.is_inlier)
-        return bool(shared > SAME_SHARE * np.count_nonzero(weak.is_inlier))
+        return bool(shared > SAME_SHARE * np.count_nonzero(weak.is_inlier) and strong.is_near(weak))
+
+    def is_near(self, other: Hypothesis) -> bool:
+        """One compact thing looks much the same from far round it, so sharing inliers does not tell."""
+        return self.pose.distance_to(other.pose)[0] < FAR_ROUND * self.scene_distance
 
 
 @compiled
@@ -203,7 +209,8 @@ def propose(
         wider = best.refined(10 * INLIER_SIGMAS, scales=(12, 12, 6, 3, ROBUST_SCALE))
         if wider is None or wider.score < 1.03 * best.score:
             break
-        found[:] = [old for old in found if old is not best and not wider.is_same_answer(old)]
+        outdone = [best] if wider.is_near(best) else []
+        found[:] = [old for old in found if old not in outdone and not wider.is_same_answer(old)]
         found.append(wider)
     return sorted(found, key=lambda hypothesis: -hypothesis.score)[:most]
 

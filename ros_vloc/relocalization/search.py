@@ -40,12 +40,12 @@ OTHER_PLACES, CONTENDING_SHARE = 3, 0.6
 BETTER_ROLL, PLAINLY_BETTER_ROLL = 1.2, 4.0
 GUIDED_KEYFRAMES = 6
 #: Evidence as multiples of what chance gives. A rival with under the first ends the search for more.
-#: Unless a pose is expected, a CPU runs the learned matcher only from the second: no fix has been
-#: seen to come from less. From the third, a pose is worth further turns of it.
-HOPELESS, HOPEFUL, PROMISING = 1.25, 1.5, 1.7
-#: That matcher gets these turns while each finds this many matches, and more while each makes the evidence
-#: grow by this factor.
-USUAL_TURNS, PROMISING_MATCHES, MOST_TURNS, GROWTH = 3, 40, 6, 1.05
+#: Unless a pose is expected, a CPU runs the learned matcher only from the second, and again only
+#: from the third: no fix has been seen to come from less.
+HOPELESS, HOPEFUL, PROMISING = 1.25, 1.5, 1.9
+#: That matcher gets these turns while each finds this many matches, and more while they make the
+#: evidence grow by this factor.
+USUAL_TURNS, PROMISING_MATCHES, MOST_TURNS, GROWTH = 3, 20, 6, 1.05
 
 
 class _Turn(NamedTuple):
@@ -240,18 +240,20 @@ class Search:
 
     def _view_to_learn(self, to_confirm: bool) -> View | None:
         """The last one, while it gives matches. Noise and blur spare the coarse pass more."""
-        turns, promising = self._turns, is_sure(self.hypotheses, PROMISING)
+        turns, spares_none = self._turns, self._expected or self.searcher.method.on_gpu
+        promising = is_sure(self.hypotheses, PROMISING)
         if not turns:
-            hopeful = self._expected or is_sure(self.hypotheses, HOPEFUL)
-            worthwhile = hopeful or self.searcher.method.on_gpu
-            return self.view if self.views and worthwhile else None
-        last, wanted = turns[-1], to_confirm or (promising and turns[-1].grew)
-        if len(turns) >= (MOST_TURNS if wanted else USUAL_TURNS):
+            hopeful = spares_none or is_sure(self.hypotheses, HOPEFUL)
+            return self.view if self.views and hopeful else None
+        if to_confirm and len(turns) <= MOST_TURNS:
+            return turns[-1].view
+        growing = promising and any(turn.grew for turn in turns[-2:])
+        if len(turns) >= (MOST_TURNS if growing else USUAL_TURNS):
             return None
-        if wanted or last.found >= PROMISING_MATCHES:
-            return last.view
-        best = max(self.views, key=self.ledger.best_agreement)
-        return best if promising and all(turn.view is not best for turn in turns) else None
+        if turns[-1].found >= PROMISING_MATCHES and (promising or spares_none):
+            return turns[-1].view
+        untried = [view for view in self.views if all(turn.view is not view for turn in turns)]
+        return untried[0] if promising and untried else None
 
     def _keep_the_expected(self) -> None:
         """Among more look-alikes than are kept, the one that a prior favours must not be left out."""
