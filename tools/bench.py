@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -59,18 +58,13 @@ class Bench:
     runtime: str
     peer_device: str
     table: Table
+    rounds: int
 
-    @cached_property
-    def peer(self) -> dict[str, float]:
-        script = (
-            sys.executable,
-            SHARED / "tools" / "peer_time.py",
-            REFERENCE / "valis" / "superglue_models",
-        )
-        return {
-            case: json.loads(output_of(*script, DATA / case, self.peer_device))["query_ms"]
-            for case in {frames.split("/")[0] for _, frames, *_ in QUERIES}
-        }
+    def peer(self, case: str) -> float:
+        """Its milliseconds for a query. A shared machine's speed drifts, so it is asked each time."""
+        script, models = SHARED / "tools" / "peer_time.py", REFERENCE / "valis" / "superglue_models"
+        output = output_of(sys.executable, script, models, DATA / case, self.peer_device)
+        return json.loads(output)["query_ms"]
 
     def map_of(self, case: str, features: str = "superpoint") -> Path:
         path = self.folder / f"{case}-{features}.db"
@@ -94,9 +88,10 @@ class Bench:
         mean, slow = re.findall(r"([\d.]+) ms", summary)
         return float(mean), float(slow)
 
-    def timed(self, path: Path, source: Path, cold: bool) -> tuple[np.ndarray, float]:
-        """Each frame's milliseconds, and the mean of all threads' CPU time. Writes poses.txt."""
-        with ros_vloc.Map(path) as map_, (self.folder / "poses.txt").open("w") as poses:
+    def timed(self, path: Path, source: Path, cold: bool) -> tuple[np.ndarray, float, dict]:
+        """Each frame's milliseconds, the mean of all threads' CPU time, and the poses' score."""
+        written = self.folder / "poses.txt"
+        with ros_vloc.Map(path) as map_, written.open("w") as poses:
             localizer, frames = ros_vloc.Localizer(map_, self.runtime), ros_vloc.open_source(source)
             localizer.prepare(next(iter(frames)).camera)
             seconds, start = [], time.process_time()
@@ -104,22 +99,35 @@ class Bench:
                 seconds.append(step.seconds)
                 if isinstance(step.result, ros_vloc.Fix):
                     print(tum_line(step.frame.stamp, step.result.map_from_camera), file=poses)
-            return 1000 * np.array(seconds), 1000 * (time.process_time() - start) / len(seconds)
+            cpu = 1000 * (time.process_time() - start) / len(seconds)
+        score = output_of(sys.executable, SHARED / "tools" / "score.py", source, written)
+        return 1000 * np.array(seconds), cpu, json.loads(score)
+
+    def side_by_side(self) -> list[list[tuple[float, np.ndarray, float, dict]]]:
+        """For each of the queries and each round, the peer's time and then what `timed` gives."""
+        runs = [[] for _ in QUERIES]
+        paths = [self.map_of(case, features) for case, _, features, *_ in QUERIES]
+        seen = [frames.split("/")[0] for _, frames, *_ in QUERIES]
+        for case in [*dict.fromkeys(seen)] * self.rounds:
+            peer = self.peer(case)
+            for index, (_, frames, _, cold, _) in enumerate(QUERIES):
+                if seen[index] == case:
+                    runs[index].append((peer, *self.timed(paths[index], DATA / frames, cold)))
+        return runs
 
     def cold(self, plot: Path | None) -> None:
         times = "peer, ms", "ms", "95th percentile", "CPU, ms", "times faster", "target"
         self.table.start("query", "features", *times, "right", "5 cm, 5°", "wrong", "median, cm")
         bars, ratios, medians = {}, [], []
-        for case, frames, features, cold, target in QUERIES:
-            seen = frames.split("/")[0]
-            each, cpu = self.timed(self.map_of(case, features), DATA / frames, cold)
-            scorer = SHARED / "tools" / "score.py"
-            score = json.loads(
-                output_of(sys.executable, scorer, DATA / frames, self.folder / "poses.txt")
-            )
-            peer, mean, own = self.peer[seen], each.mean(), seen == case
+        for (case, frames, features, cold, target), runs in zip(
+            QUERIES, self.side_by_side(), strict=True
+        ):
+            seen, (peers, times, cpus, scores) = frames.split("/")[0], zip(*runs, strict=True)
+            each, cpu, score = np.concatenate(times), np.mean(cpus), scores[-1]
+            peer, mean, own = np.mean(peers), each.mean(), seen == case
             title = (case if cold else "desk/video, tracking") if own else f"{seen} in {case}'s map"
-            speed = [f"{x:.0f}" for x in (peer, mean, np.percentile(each, 95), cpu, peer / mean)]
+            ours = (f"{x:.{int(x < 20)}f}" for x in (mean, np.percentile(each, 95), cpu))
+            speed = [f"{peer:.0f}", *ours, f"{peer / mean:.0f}"]
             wrong, near = score["wrong" if own else "fixes"], score["within_5cm_5deg"]
             accuracy = [f"{score['right']} of {score['frames']}", near, wrong, score["median_cm"]]
             needed = (
@@ -160,28 +168,26 @@ class Bench:
             source = ros_vloc.open_source(
                 DATA / case / "map", ros_vloc.Request(wants_poses=True, wants_depth=True)
             )
-            for _ in range(2):  # the first run loads the engine
+            path, settings = self.folder / "timed.db", ros_vloc.MappingSettings(overwrite=True)
+            peers, seconds = [], []
+            for index in range(1 + self.rounds):  # the first run loads the engine
+                peers += [self.peer(case)] if index else []
                 start = time.perf_counter()
-                with MapBuilder(
-                    self.folder / "timed.db",
-                    settings=ros_vloc.MappingSettings(overwrite=True),
-                    runtime=method,
-                ) as builder:
+                with MapBuilder(path, settings=settings, runtime=method) as builder:
                     builder.add_all(source)
                     builder.finish()
-            each, size = (
-                1000 * (time.perf_counter() - start) / len(source),
-                builder.path.stat().st_size / 1e6,
-            )
+                seconds.append(time.perf_counter() - start)
+            each, size = 1000 * np.mean(seconds[1:]) / len(source), path.stat().st_size / 1e6
+            peer = np.mean(peers)
             cells = [
                 case,
                 f"{each:.0f}",
-                f"{self.peer[case] / each:.0f}",
+                f"{peer / each:.0f}",
                 50,
                 f"{size:.1f}",
                 f"{size / HLOC[case][2]:.0%}",
             ]
-            self.table.row(cells, self.peer[case] / each >= 50)
+            self.table.row(cells, peer / each >= 50)
             shares.append(size / HLOC[case][2])
         self.table.row(
             ["mean", "", "", "17%", "", f"{np.mean(shares):.0%}"], np.mean(shares) <= 1 / 6
@@ -365,6 +371,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--plot", type=Path, help="save a chart of the cold queries here")
     parser.add_argument("--maps", type=Path, help="a folder in which to keep the maps")
+    parser.add_argument("--rounds", type=int, default=3, help="of the peer and then ros_vloc")
     options = parser.parse_args()
     os.environ.setdefault("VLOC_QUICK", "wait")  # as after `vloc prepare`
     isolate()
@@ -377,7 +384,13 @@ def main() -> int:
         f"ros_vloc under {load_method('superpoint', options.runtime).runtime}; the peer on {options.peer_device}"
     )
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(options.maps or Path(folder), options.runtime, options.peer_device, Table())
+        bench = Bench(
+            options.maps or Path(folder),
+            options.runtime,
+            options.peer_device,
+            Table(),
+            options.rounds,
+        )
         for part in options.only:
             bench.cold(options.plot) if part == "cold" else getattr(bench, part)()
     return bench.table.failures
