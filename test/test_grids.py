@@ -17,6 +17,7 @@ from ros_vloc.world.floor import floor_height
 from ros_vloc.world.grid_files import FREE, OCCUPIED, UNKNOWN, Grid, read_grid, write_grid
 from ros_vloc.world.grid_fitting import GridMatcher, Outline
 from ros_vloc.world.occupancy import Occupancy, Rays
+from support import assert_close
 from tools import cases, office, scenes, sensing
 from tools.render import Renderer
 
@@ -194,3 +195,16 @@ def test_a_bare_corridor_fits_anywhere_along_itself():
     walls = np.array([[(-10, 1), (20, 0)], [(-10, -1), (20, 0)]], float)
     matcher = GridMatcher(outline, plan_of(walls, Pose()), hint=Pose())
     assert "not unique" in matcher.objection(matcher.fits()[:1])
+
+
+def test_a_room_is_found_beside_clutter_that_has_a_wall_near_every_landmark():
+    corners = np.array([(-3, -2), (4, -2), (4, 0.5), (1, 0.5), (1, 3), (-3, 3)], float)
+    room = np.stack([corners, np.roll(corners, -1, axis=0) - corners], axis=1)
+    racks = np.array([[(10, y), (25, 0)] for y in np.arange(-12, 12, 0.2)])
+    rng = np.random.default_rng(0)
+    points = rng.choice(sensing.points_on(room), 400) * (1, 1, 0)
+    points[:120] *= rng.uniform(0.6, 0.9, (120, 1))  # furniture that the grid lacks
+    cameras = rng.uniform(-1, 0, (400, 3)) * (1, 1, 0)
+    plan = plan_of(np.r_[room, racks], move := scenes.on_floor(3, 1, 0))
+    best = GridMatcher(Outline(points, cameras, cameras), plan).fits()[0]
+    assert_close(best.grid_from_map, move, 0.1, 1)

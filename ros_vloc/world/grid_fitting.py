@@ -30,6 +30,8 @@ FLOOR_SHARE = 0.25
 MOST_KEYFRAMES, MOST_SQUARES, LEAST_SQUARES = 400, 3000, 30
 #: The coarse raster has so many cells from the map's middle to its edge, at most.
 RADIUS_CELLS, CANDIDATES = 40, 16
+#: On that raster, a line of sight should meet no wall at these shares of its length.
+CLEAR = (0, 0.25, 0.5)
 #: A good fit puts this share of the squares near a wall, and this share of the path in free space.
 LEAST_ON_WALLS, LEAST_PATH_FREE = 0.6, 0.9
 #: Fits that put a landmark this far apart are rivals. The better must lead by this share of the
@@ -162,17 +164,18 @@ class GridMatcher:
         away = np.ones((rows.max() + 2 * reach + 1, columns.max() + 2 * reach + 1), np.uint8)
         away[rows, columns] = 0
         nearness = np.exp(-(cv2.distanceTransform(away, cv2.DIST_L2, 3) ** 2) / 2)
+        # Walls in the lines of sight count against, or a cluttered part of a large grid would suit any map.
+        points, cameras = self.outline.points, self.outline.seen_from
+        marks = np.concatenate([cameras + share * (points - cameras) for share in (1, *CLEAR)])
+        weights = np.repeat([1, *[-1 / len(CLEAR)] * len(CLEAR)], len(points))
         for heading in np.linspace(0, 2 * np.pi, max(72, 6 * reach), endpoint=False):
             turn = Pose.from_vectors((0, 0, heading), (0, 0, 0))
             if self._hint and turn.distance_to(self._hint)[1] > HINT[1]:
                 continue
-            spots = (
-                (turn.apply(self.outline.points - self._middle)[:, :2] / cell).round().astype(int)
-            )
+            spots = (turn.apply(marks - self._middle)[:, :2] / cell).round().astype(int)
+            inside = np.abs(spots).max(axis=1) <= reach
             stencil = np.zeros((2 * reach + 1,) * 2, np.float32)
-            np.add.at(
-                stencil, tuple((spots[np.abs(spots).max(axis=1) <= reach] + reach).T[::-1]), 1
-            )
+            np.add.at(stencil, tuple((spots[inside] + reach).T[::-1]), weights[inside])
             scores = cv2.matchTemplate(nearness, stencil, cv2.TM_CCORR)
             peaks = np.argwhere(
                 (scores == cv2.dilate(scores, np.ones((5, 5), np.uint8))) & (scores > 1)
