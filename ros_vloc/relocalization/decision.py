@@ -20,6 +20,8 @@ from ros_vloc.relocalization.scoring import RISK, Alternative, Prior, Verdict
 from ros_vloc.relocalization.search import Search
 
 COARSE_RISK, HOPELESS_RISK = RISK / 8, 0.1
+#: Two motions in one picture pass for another lens, so once that has objected, a moved object gains these.
+MISFIT_NATS = 2.0
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ class Decider:
         decision = Decision(stage, verdict, tuple(search.hypotheses), (chance,))
         if verdict.risk <= self.weighs_under:
             decision = _against_all(search, stage, favour, map_lens, self.fitted)
+        search.has_misfitted |= decision.verdict.reason is Reason.CALIBRATION
         self.witness(decision)
         return decision
 
@@ -147,7 +150,7 @@ def _against_all(
             search.view.found.features.size,
             rivals,
             misses,
-            favour(leader),
+            favour(leader) - MISFIT_NATS * search.has_misfitted,
         )
     )
     if twin := flipped(leader):

@@ -86,6 +86,8 @@ class Search:
         self.matches = NO_MATCHES
         self.hypotheses: list[Hypothesis] = []
         self.mirrored: Hypothesis | None = None
+        #: Whether another lens has, at any step, explained the leader's matches too well.
+        self.has_misfitted = False
         #: Each challenged view's mirror image, and those whose part beyond the leader was searched.
         self.mirrors: dict[View, View] = {}
         self.outskirts_searched: set[View] = set()
